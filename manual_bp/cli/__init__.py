@@ -1,0 +1,1 @@
+"""Thin commands. Each imports torch only when it runs."""

@@ -1,0 +1,22 @@
+"""The `manual-bp` command."""
+
+import sys
+
+import typer
+
+from manual_bp.cli import check, explain, lab
+from manual_bp.terminal import run_app
+
+app = typer.Typer(
+    help="Backpropagation by hand: run the labs, read a derivation, check a backward.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+# Everything after a lab's name, --help included, belongs to that lab.
+app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
+app.command()(check.check)
+app.command()(explain.explain)
+
+
+def main() -> None:
+    run_app(app, sys.argv[1:] or ["--help"], "manual-bp")

@@ -1,0 +1,36 @@
+"""What every command and lab shares: the console, and how a run ends."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import typer
+from rich.console import Console
+
+from manual_bp.errors import BadInput
+
+# Markup is off so that users' names and paths are printed as they are.
+console = Console(markup=False, emoji=False, highlight=False)
+
+
+def run_app(
+    app: typer.Typer, args: Sequence[str] | None = None, name: str | None = None
+) -> NoReturn:
+    """Run a command line and exit. A bad call or bad input is one line and status 2."""
+    try:
+        sys.exit(app(args=args, prog_name=name, standalone_mode=False))
+    except typer.TyperException as error:
+        cause = error.format_message()
+    except BadInput as error:
+        cause = str(error)
+    print("error:", " ".join(cause.splitlines()), file=sys.stderr)
+    sys.exit(2)
+
+
+def run_script(
+    main: Callable[..., None], args: Sequence[str] | None = None, name: str | None = None
+) -> NoReturn:
+    """Run one function as a command line, with its parameters as the options."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(main)
+    run_app(app, args, name)
