@@ -1,0 +1,67 @@
+"""Elementwise arithmetic, with the signatures of torch.add and its relatives."""
+
+import torch
+from torch import Tensor
+
+from manual_bp import layers
+from manual_bp.functional.calling import ON_CUDA, call, call_in_float32
+
+
+def add(input: Tensor | float, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """input + alpha * other."""
+    if alpha != 1:
+        other = mul(other, alpha) if isinstance(other, Tensor) else other * alpha
+    return call(layers.Add, _as_tensor(input, other), _as_tensor(other, input))
+
+
+def mul(input: Tensor | float, other: Tensor | float) -> Tensor:
+    """input * other."""
+    if not isinstance(other, Tensor):
+        return call(layers.Scale, _as_tensor(input, other), other)
+    if not isinstance(input, Tensor):
+        return call(layers.Scale, other, input)
+    return call(layers.Mul, input, other)
+
+
+def div(
+    input: Tensor | float, other: Tensor | float, *, rounding_mode: str | None = None
+) -> Tensor:
+    """input / other."""
+    if rounding_mode is not None:
+        raise NotImplementedError(f"div does not support rounding_mode={rounding_mode!r}")
+    return call(layers.Div, _as_tensor(input, other), _as_tensor(other, input))
+
+
+def pow(input: Tensor | float, exponent: Tensor | float) -> Tensor:
+    """input ** exponent."""
+    return call(layers.Pow, _as_tensor(input, exponent), _as_tensor(exponent, input))
+
+
+def exp(input: Tensor) -> Tensor:
+    """The exponential of each element."""
+    return call_in_float32(layers.Exp, input, kept=ON_CUDA)
+
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm of each element."""
+    return call_in_float32(layers.Log, input, kept=ON_CUDA)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: float) -> Tensor:
+    """input, with `value` wherever mask is True."""
+    if isinstance(value, Tensor):
+        raise NotImplementedError("masked_fill does not support a tensor as value")
+    if input.shape != mask.shape:
+        input, mask = torch.broadcast_tensors(input, mask)
+    return call(layers.MaskedFill, input, mask, value)
+
+
+def _as_tensor(operand: Tensor | float, partner: Tensor | float) -> Tensor:
+    """A number as a 0-dim CPU tensor, which any device reads without a copy or a wait."""
+    if isinstance(operand, Tensor):
+        return operand
+    # Beside a float tensor with dimensions, float64 keeps every digit and promotes nothing.
+    if isinstance(partner, Tensor) and partner.is_floating_point():
+        dtype = torch.float64 if partner.dim() else partner.dtype
+        return torch.scalar_tensor(operand, dtype=dtype, device="cpu")
+    return torch.tensor(operand, device="cpu")

@@ -1,0 +1,109 @@
+"""Reductions. Many values go in and one comes out, so the backward spreads one over many.
+
+Each keeps the reduced dimensions, with size 1, so that dy broadcasts against x.
+"""
+
+import math
+
+from torch import Tensor
+from torch.autograd import Function
+
+from manual_bp.layers.context import Context
+
+
+class Sum(Function):
+    """Add up along `dims`.
+
+    Forward:     y = sum_i x_i
+
+    Derivation:  dy/dx_i = 1 for every i. The backward of a sum is a broadcast, just as the
+                 backward of a broadcast is a sum.
+
+    Backward:    dx_i = dy
+
+    Shapes:      x: any; y: as x, with size 1 along dims
+    """
+
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, dims: tuple[int, ...]) -> Tensor:
+        ctx.shape = x.shape
+        return x.sum(dims, keepdim=True)
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None]:
+        return dy.expand(ctx.shape), None
+
+
+class Mean(Function):
+    """Average along `dims`.
+
+    Forward:     y = sum_i x_i / n
+
+    Derivation:  dy/dx_i = 1 / n, where n counts the values in one average, not in all of x.
+
+    Backward:    dx_i = dy / n
+
+    Shapes:      x: any; y: as x, with size 1 along dims
+    """
+
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, dims: tuple[int, ...]) -> Tensor:
+        ctx.shape = x.shape
+        ctx.n = math.prod([x.shape[dim] for dim in dims])
+        return x.mean(dims, keepdim=True)
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None]:
+        return (dy / ctx.n).expand(ctx.shape), None
+
+
+class Amax(Function):
+    """The largest value along `dims`.
+
+    Forward:     y = max_i x_i
+
+    Derivation:  Only the winner moves y, with slope 1. Raising k tied winners together by h
+                 raises y by h, not by k * h, so they share the gradient.
+
+    Backward:    dx_i = dy * [x_i == y] / (number of winners)
+
+    Shapes:      x: any; y: as x, with size 1 along dims
+    """
+
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, dims: tuple[int, ...]) -> Tensor:
+        y = x.amax(dims, keepdim=True)
+        ctx.save_for_backward(x, y)
+        ctx.dims = dims
+        return y
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None]:
+        x, y = ctx.saved_tensors
+        winners = x == y
+        return winners * (dy / winners.sum(ctx.dims, keepdim=True)), None
+
+
+class LogSumExp(Function):
+    """A smooth maximum along `dims`.
+
+    Forward:     y = log(sum_i exp(x_i))
+
+    Derivation:  dy/dx_i = exp(x_i) / sum_k exp(x_k) = exp(x_i - y), which is softmax(x).
+                 As x_i <= y, the last form cannot overflow.
+
+    Backward:    dx_i = dy * exp(x_i - y)
+
+    Shapes:      x: any; y: as x, with size 1 along dims
+    """
+
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, dims: tuple[int, ...]) -> Tensor:
+        y = x.logsumexp(dims, keepdim=True)
+        ctx.save_for_backward(x, y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None]:
+        x, y = ctx.saved_tensors
+        return dy * (x - y).exp(), None
