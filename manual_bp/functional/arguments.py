@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+Sizes = int | Sequence[int]
+
 
 class ShapeError(ValueError, RuntimeError):
     """Shapes that do not fit. Torch raises either base class, so both handlers catch this."""
@@ -30,6 +32,23 @@ def expect_constant(name: str, tensor: Tensor | None) -> None:
 def as_rows(x: Tensor) -> Tensor:
     """(..., D) as a matrix (N, D). Unlike reshape(-1, D), this also works when D is 0."""
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def in_shape(y: Tensor, *shape: int) -> Tensor:
+    """A fresh result that no backward has saved, in its final shape.
+
+    Autograd would treat a `view` as shared, and wrap an in-place activation after it in a
+    native node.
+    """
+    return torch.ops.aten._unsafe_view(y.contiguous(), shape)
+
+
+def per_dimension(name: str, value: Sizes, dims: int) -> tuple[int, ...]:
+    """An option such as stride, given once or for each of `dims` dimensions."""
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    if len(values) not in (1, dims):
+        raise ShapeError(f"{name} must be one number or {dims}, not {value}")
+    return values * (dims // len(values))
 
 
 def as_dims(dim: int | Sequence[int] | None, x: Tensor) -> tuple[int, ...]:

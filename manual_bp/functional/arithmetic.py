@@ -34,7 +34,11 @@ def div(
 
 def pow(input: Tensor | float, exponent: Tensor | float) -> Tensor:
     """input ** exponent."""
-    return call(layers.Pow, _as_tensor(input, exponent), _as_tensor(exponent, input))
+    if not isinstance(exponent, Tensor):
+        return call_in_float32(layers.Power, _as_tensor(input, exponent), exponent, kept=ON_CUDA)
+    if not isinstance(input, Tensor):
+        input = torch.full_like(exponent, input, dtype=(exponent.detach() * input).dtype)
+    return call(layers.Pow, input, exponent)
 
 
 def exp(input: Tensor) -> Tensor:
@@ -45,15 +49,6 @@ def exp(input: Tensor) -> Tensor:
 def log(input: Tensor) -> Tensor:
     """The natural logarithm of each element."""
     return call_in_float32(layers.Log, input, kept=ON_CUDA)
-
-
-def masked_fill(input: Tensor, mask: Tensor, value: float) -> Tensor:
-    """input, with `value` wherever mask is True."""
-    if isinstance(value, Tensor):
-        raise NotImplementedError("masked_fill does not support a tensor as value")
-    if input.shape != mask.shape:
-        input, mask = torch.broadcast_tensors(input, mask)
-    return call(layers.MaskedFill, input, mask, value)
 
 
 def _as_tensor(operand: Tensor | float, partner: Tensor | float) -> Tensor:

@@ -16,6 +16,9 @@ _HALF = (torch.float16, torch.bfloat16)
 
 def call(function: type[Function], *args: Any) -> Any:
     """Apply a Function in the precision of its arguments."""
+    for arg in args:
+        if isinstance(arg, Tensor) and arg.is_complex():
+            raise NotImplementedError("the derivations hold for real tensors, not complex ones")
     if torch.compiler.is_compiling():
         args = _without_repeats(args)
     if device := _autocast_device(args):
@@ -27,9 +30,7 @@ def call(function: type[Function], *args: Any) -> Any:
 
 def call_product(function: type[Function], *args: Any) -> Any:
     """Apply a Function made of matrix products, which autocast runs in low precision."""
-    if device := _autocast_device(args):
-        args = _cast(args, (*_HALF, torch.float32), torch.get_autocast_dtype(device))
-    return call(function, *args)
+    return call(function, *autocast(*args))
 
 
 def call_in_float32(
@@ -39,6 +40,13 @@ def call_in_float32(
     if x.dtype not in _HALF:
         return call(function, x, *args)
     return narrow(call(function, *widen(x, *args)), x, kept=kept)
+
+
+def autocast(*args: Any) -> tuple[Any, ...]:
+    """The arguments in autocast's low precision, if it is on."""
+    if device := _autocast_device(args):
+        return _cast(args, (*_HALF, torch.float32), torch.get_autocast_dtype(device))
+    return args
 
 
 def widen(*args: Any) -> tuple[Any, ...]:

@@ -9,9 +9,10 @@ from torch.autograd import Function
 
 from manual_bp import layers
 from manual_bp.functional.arguments import ShapeError, expect_constant, expect_shape
-from manual_bp.functional.arithmetic import add, div, exp, masked_fill, mul
+from manual_bp.functional.arithmetic import add, div, exp, mul
 from manual_bp.functional.calling import EVERYWHERE, call, narrow, widen
 from manual_bp.functional.reductions import mean, sum
+from manual_bp.functional.routing import broadcast_to, masked_fill
 
 
 def mse_loss(
@@ -97,7 +98,7 @@ def kl_div(
         # Going through KLDiv would take the log of an exp(t) that may have underflowed.
         losses = mul(exp(t), add(t, x, alpha=-1))
     else:
-        losses = call(layers.KLDiv, *torch.broadcast_tensors(x, t))
+        losses = call(layers.KLDiv, *_broadcast(x, t))
     reduction = _reduction(reduction, size_average, reduce)
     if reduction == "batchmean":
         losses, reduction = div(sum(losses), len(input) if input.dim() else 1), "none"
@@ -199,14 +200,19 @@ def _compare(function: type[Function], x: Tensor, t: Tensor, *options: object) -
             "They will be broadcast, which is probably a mistake.",
             stacklevel=3,
         )
-        x, t = torch.broadcast_tensors(x, t)
+        x, t = _broadcast(x, t)
     x, t, *rest = widen(x, t, *options)
     dtype = torch.promote_types(x.dtype, t.dtype)
     return call(function, x.to(dtype), t.to(dtype), *rest)
 
 
+def _broadcast(x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+    shape = torch.broadcast_shapes(x.shape, t.shape)
+    return broadcast_to(x, shape), broadcast_to(t, shape)
+
+
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
-    return losses if weight is None else mul(losses, weight.expand_as(losses))
+    return losses if weight is None else mul(losses, broadcast_to(weight, losses.shape))
 
 
 def _reduction(reduction: str, size_average: bool | None, reduce: bool | None) -> str:
@@ -221,7 +227,7 @@ def _reduce(
 ) -> Tensor:
     """Every loss ends here. Given `weights`, a mean divides by their sum and not by the count."""
     if reduction == "mean" and weights is not None:
-        losses = div(sum(losses), sum(weights.expand_as(losses)))
+        losses = div(sum(losses), sum(broadcast_to(weights, losses.shape)))
     elif reduction == "mean":
         losses = mean(losses)
     elif reduction == "sum":

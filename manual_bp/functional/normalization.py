@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from manual_bp import layers
-from manual_bp.functional.arguments import ShapeError, as_dims, expect_constant, expect_shape
+from manual_bp.functional.arguments import (
+    ShapeError,
+    as_dims,
+    expect_constant,
+    expect_shape,
+    in_shape,
+)
 from manual_bp.functional.calling import ON_CUDA, call, call_in_float32, narrow, widen
 
 
@@ -61,7 +67,7 @@ def layer_norm(
     x = _with_flat_features("layer_norm", input, normalized_shape)
     w, b = _affine("layer_norm", input, weight, bias, normalized_shape, x.shape[-1:])
     y = call_in_float32(layers.LayerNorm, x, w, b, eps, kept=ON_CUDA)
-    return y if x is input else y.reshape(input.shape)
+    return y if x is input else in_shape(y, *input.shape)
 
 
 def rms_norm(
@@ -76,7 +82,7 @@ def rms_norm(
     if eps is None:
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
     y = call_in_float32(layers.RMSNorm, x, w, eps)
-    return y if x is input else y.reshape(input.shape)
+    return y if x is input else in_shape(y, *input.shape)
 
 
 def group_norm(
@@ -93,7 +99,7 @@ def group_norm(
     groups = (num_groups, channels // num_groups)
     x = input.reshape(len(input), *groups, math.prod(input.shape[2:]))
     w, b = _affine("group_norm", input, weight, bias, (channels,), (*groups, 1))
-    return call_in_float32(layers.GroupNorm, x, w, b, eps, kept=ON_CUDA).reshape(input.shape)
+    return in_shape(call_in_float32(layers.GroupNorm, x, w, b, eps, kept=ON_CUDA), *input.shape)
 
 
 def normalize(

@@ -3,9 +3,10 @@
 from torch import Tensor
 
 from manual_bp import layers
-from manual_bp.functional.arguments import ShapeError, as_rows, expect_dims, expect_shape
+from manual_bp.functional.arguments import ShapeError, as_rows, expect_dims, expect_shape, in_shape
 from manual_bp.functional.arithmetic import add
 from manual_bp.functional.calling import call_product
+from manual_bp.functional.routing import broadcast_to
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
@@ -34,11 +35,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if bias is not None and bias.shape != (outputs,):
         y = linear(input, weight)
-        return add(y, bias.to(y.dtype).expand_as(y))
+        return add(y, broadcast_to(bias.to(y.dtype), y.shape))
     if input.dim() == 2:
         return call_product(layers.Linear, input, weight, bias)
     y = call_product(layers.Linear, as_rows(input), weight, bias)
-    return y.view(*input.shape[:-1], outputs)
+    return in_shape(y, *input.shape[:-1], outputs)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -49,4 +50,4 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     expect_shape("bilinear's input2", input2, (*batch, weight.shape[2]))
     expect_shape("bilinear's bias", bias, weight.shape[:1])
     y = call_product(layers.Bilinear, as_rows(input1), as_rows(input2), weight, bias)
-    return y.view(*batch, weight.shape[0])
+    return in_shape(y, *batch, weight.shape[0])

@@ -6,7 +6,8 @@ layers in teaching order.
 """
 
 from manual_bp.layers.activations import ReLU, Sigmoid, Tanh
-from manual_bp.layers.arithmetic import Add, Div, Exp, Log, MaskedFill, Mul, Pow, Scale
+from manual_bp.layers.arithmetic import Add, Div, Exp, Log, Mul, Pow, Power, Scale
+from manual_bp.layers.attention import Attention, Rotary
 from manual_bp.layers.classification import (
     BinaryCrossEntropy,
     BinaryCrossEntropyWithLogits,
@@ -15,6 +16,8 @@ from manual_bp.layers.classification import (
     NLLLoss,
     SoftCrossEntropy,
 )
+from manual_bp.layers.convolution import Conv, ConvTranspose
+from manual_bp.layers.gated import GELU, GLU, GELUTanh, Mish, SiLU, SwiGLU
 from manual_bp.layers.linear import Bilinear, Linear, MatMul
 from manual_bp.layers.normalization import (
     BatchNorm,
@@ -24,41 +27,89 @@ from manual_bp.layers.normalization import (
     Normalize,
     RMSNorm,
 )
+from manual_bp.layers.pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
+from manual_bp.layers.rectifiers import ELU, SELU, Hardtanh, LeakyReLU, PReLU, Softplus
+from manual_bp.layers.recurrent import GRU, LSTM, RNN
 from manual_bp.layers.reductions import Amax, LogSumExp, Mean, Sum
 from manual_bp.layers.regression import HuberLoss, L1Loss, MSELoss
+from manual_bp.layers.routing import (
+    Broadcast,
+    Concatenate,
+    Dropout,
+    Embedding,
+    Flip,
+    Fork,
+    Index,
+    MaskedFill,
+    Pad,
+)
+from manual_bp.layers.softmax import LogSoftmax, Softmax
 
 __all__ = [
+    "ELU",
+    "GELU",
+    "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "SELU",
+    "AdaptiveAvgPool2d",
     "Add",
     "Amax",
+    "Attention",
+    "AvgPool2d",
     "BatchNorm",
     "BatchNormEval",
     "Bilinear",
     "BinaryCrossEntropy",
     "BinaryCrossEntropyWithLogits",
+    "Broadcast",
+    "Concatenate",
+    "Conv",
+    "ConvTranspose",
     "CrossEntropy",
     "Div",
+    "Dropout",
+    "Embedding",
     "Exp",
+    "Flip",
+    "Fork",
+    "GELUTanh",
     "GroupNorm",
+    "Hardtanh",
     "HuberLoss",
+    "Index",
     "KLDiv",
     "L1Loss",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
     "Log",
+    "LogSoftmax",
     "LogSumExp",
     "MSELoss",
     "MaskedFill",
     "MatMul",
+    "MaxPool2d",
     "Mean",
+    "Mish",
     "Mul",
     "NLLLoss",
     "Normalize",
+    "PReLU",
+    "Pad",
     "Pow",
+    "Power",
     "RMSNorm",
     "ReLU",
+    "Rotary",
     "Scale",
+    "SiLU",
     "Sigmoid",
     "SoftCrossEntropy",
+    "Softmax",
+    "Softplus",
     "Sum",
+    "SwiGLU",
     "Tanh",
 ]

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from manual_bp.layers.context import Context
-from manual_bp.layers.rules import gate, unbroadcast
+from manual_bp.layers.rules import unbroadcast
 
 
 class Scale(Function):
@@ -158,8 +158,34 @@ class Log(Function):
         return dy / x
 
 
+class Power(Function):
+    """Raise to a fixed power.
+
+    Forward:     y = x^c
+
+    Derivation:  (x + h)^c = x^c + c * x^(c - 1) * h + smaller terms. For c = 0, y is constant,
+                 though at x = 0 the formula would read 0 * inf.
+
+    Backward:    dx = dy * c * x^(c - 1)
+
+    Shapes:      x, y: any
+    """
+
+    @staticmethod
+    def forward(ctx: Context, x: Tensor, c: float) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.c = c
+        return x**c
+
+    @staticmethod
+    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None]:
+        (x,) = ctx.saved_tensors
+        c = ctx.c
+        return dy * c * x ** (c - 1) if c else torch.zeros_like(x), None
+
+
 class Pow(Function):
-    """Raise a to the power b.
+    """Raise to a power that is a tensor itself.
 
     Forward:     y = a^b
 
@@ -189,26 +215,3 @@ class Pow(Function):
             base = torch.where((a == 0) & (b >= 0), 1, a).to(dy.dtype)
             db = unbroadcast(dy * base**b * base.log(), b.shape)
         return da, db
-
-
-class MaskedFill(Function):
-    """Overwrite the masked elements with a fixed number.
-
-    Forward:     y = value where mask, else x
-
-    Derivation:  An overwritten element has no path to the loss; the others are copied.
-
-    Backward:    dx = 0 where mask, else dy
-
-    Shapes:      x, y: any; mask: booleans that broadcast to x
-    """
-
-    @staticmethod
-    def forward(ctx: Context, x: Tensor, mask: Tensor, value: float) -> Tensor:
-        ctx.save_for_backward(mask)
-        return x.masked_fill(mask, value)
-
-    @staticmethod
-    def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None, None]:
-        (mask,) = ctx.saved_tensors
-        return gate(dy, ~mask), None, None

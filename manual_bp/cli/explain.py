@@ -1,0 +1,95 @@
+"""`manual-bp explain`: a layer's derivation and source, or the list of layers."""
+
+import ast
+import difflib
+import inspect
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from manual_bp.errors import BadInput
+from manual_bp.terminal import console
+
+if TYPE_CHECKING:
+    from manual_bp.layers.table import Layer
+
+
+def explain(
+    layer: Annotated[str | None, typer.Argument(help="Such as softmax or LayerNorm.")] = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the backward formulas as a Markdown table.")
+    ] = False,
+) -> None:
+    """Show a layer's derivation, shapes and source, or list the layers."""
+    from manual_bp.layers.table import LAYERS
+
+    chosen = list(LAYERS.values()) if layer is None else [_find(layer, LAYERS)]
+    if markdown:
+        console.print(_formula_table(chosen), soft_wrap=True)
+    elif layer is None:
+        width = max(map(len, LAYERS))
+        for each in chosen:
+            console.print(f"{each.name:<{width}}  {each.lesson.splitlines()[0]}", soft_wrap=True)
+    else:
+        _teach(chosen[0])
+
+
+def _find(name: str, layers: dict[str, "Layer"]) -> "Layer":
+    """The layer that goes by this name in the table, as a Function, or in torch.nn."""
+
+    def plain(spelling: str) -> str:
+        return re.sub(r"[-_]", "", spelling).lower()
+
+    known = {plain(layer.function.__name__): layer for layer in layers.values()}
+    known |= {plain(layer.name): layer for layer in layers.values()}
+    for spelling in (plain(name), re.sub(r"(loss|\dd)$", "", plain(name))):
+        if spelling in known:
+            return known[spelling]
+    close = difflib.get_close_matches(name.lower(), layers, n=3)
+    advice = f"did you mean {' or '.join(close)}?" if close else "`manual-bp explain` lists them"
+    raise BadInput(f"there is no layer {name!r}; {advice}")
+
+
+def _teach(layer: "Layer") -> None:
+    module = inspect.getmodule(layer.function)
+    family = inspect.getdoc(module) or ""
+    console.print(f"{layer.function.__name__}: {layer.lesson}\n", soft_wrap=True)
+    console.print(f"From {layer.function.__module__}: {family}\n", style="dim", soft_wrap=True)
+    _print_code(_without_docstring(inspect.getsource(layer.function)))
+    for helper in _helpers(layer.function):
+        _print_code(inspect.getsource(helper))
+
+
+def _print_code(source: str) -> None:
+    from rich.syntax import Syntax
+
+    syntax = Syntax(source, "python", theme="ansi_dark", background_color="default")
+    console.print(syntax.highlight(source), soft_wrap=True)
+
+
+def _without_docstring(source: str) -> str:
+    return re.sub(r' +""".*?"""\n\n', "", source, count=1, flags=re.DOTALL)
+
+
+def _helpers(function: type) -> list[Callable[..., Any]]:
+    """The shared rules that a Function calls, and the ones that those call."""
+    readers: list[Any] = [function]
+    for reader in readers:  # The list grows as it is read.
+        names = vars(inspect.getmodule(reader))
+        for node in ast.walk(ast.parse(inspect.getsource(reader))):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+                called = names.get(node.func.id)
+                ours = inspect.isfunction(called) and called.__module__.startswith("manual_bp.")
+                if ours and called not in readers:
+                    readers.append(called)
+    return readers[1:]
+
+
+def _formula_table(layers: list["Layer"]) -> str:
+    rows = ["| Layer | Function | Backward |", "|---|---|---|"]
+    for layer in layers:
+        formulas = "<br>".join(f"`{' '.join(line.split())}`" for line in layer.section("Backward"))
+        rows.append(f"| {layer.name} | `{layer.function.__name__}` | {formulas} |")
+    return "\n".join(rows)
