@@ -1,0 +1,112 @@
+"""Bin the rows of a matrix on its own device, without ever waiting for that device.
+
+Each `bin_*` function returns a float64 table with a line per row; its `read_*` partner turns
+that table, once on the host, into histograms.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manual_bp.watcher.snapshot import Histogram, SignedHistogram
+
+# The columns of a table of magnitudes. The octaves follow, from the dtype's smallest upward.
+_NORM, _ZEROS, _INFS, _NANS, _OCTAVES = range(5)
+SIGNED_BUCKETS = 128
+
+
+@cache
+def octaves(dtype: torch.dtype) -> range:
+    """Every k for which the dtype can hold 2**k, subnormals included."""
+    info = torch.finfo(dtype)
+    return range(round(math.log2(info.tiny * info.eps)), math.frexp(info.max)[1])
+
+
+def bin_magnitudes(rows: Tensor) -> Tensor:
+    """Count float32 or float64 magnitudes by octave. An exponent is exact; a logarithm is not."""
+    on_cpu = rows.device.type == "cpu" and rows.dtype == torch.float32
+    table = _bin_ordinary_floats(rows) if on_cpu else None
+    if table is None:
+        span = octaves(rows.dtype)
+        # frexp's mantissa lies in [0.5, 1), so its exponent is one more than the octave.
+        columns = rows.frexp().exponent + (_OCTAVES - span.start - 1)
+        columns.masked_fill_(rows == 0, _ZEROS)
+        columns.masked_fill_(rows.isinf(), _INFS).masked_fill_(rows.isnan(), _NANS)
+        table = _count(columns, _OCTAVES + len(span))
+    table[:, _NORM] = log10_norms(rows)
+    return table
+
+
+def read_magnitudes(table: np.ndarray, log10_floors: list[float]) -> list[Histogram]:
+    narrow = table.shape[1] == _OCTAVES + len(octaves(torch.float32))
+    lowest = octaves(torch.float32 if narrow else torch.float64).start
+    whole = table[:, _ZEROS:].astype(np.int64)
+    apart, counts = whole[:, : _OCTAVES - _ZEROS], whole[:, _OCTAVES - _ZEROS :]
+    used = counts > 0
+    starts = used.argmax(1)
+    stops = (counts.shape[1] - used[:, ::-1].argmax(1)) * used.any(1)
+    columns = (starts, stops, apart, whole.sum(1), table[:, _NORM])
+    return [
+        Histogram(lowest + start, row[start:stop].tolist(), zeros, infs, nans, size, norm, floor)
+        for row, floor, start, stop, (zeros, infs, nans), size, norm in zip(
+            counts, log10_floors, *(column.tolist() for column in columns), strict=True
+        )
+    ]
+
+
+def bin_signed(rows: Tensor) -> Tensor:
+    """Count finite values in equal buckets, over a range that is a power of two."""
+    finite = rows.isfinite()
+    rows = rows.double().masked_fill(~finite, 0)
+    peaks = rows.abs().amax(1, keepdim=True).clamp_min(torch.finfo(rows.dtype).tiny)
+    mantissas, exponents = peaks.frexp()
+    half = SIGNED_BUCKETS // 2
+    # mantissa / peak is exactly 2**-exponent.
+    buckets = (rows * (mantissas / peaks) * half).floor() + half
+    # Column 0 takes the values that are not finite, and then makes way for the exponent.
+    table = _count((buckets + 1) * finite, 1 + SIGNED_BUCKETS)
+    table[:, :1] = exponents
+    return table
+
+
+def read_signed(table: np.ndarray) -> list[SignedHistogram]:
+    return [SignedHistogram(octave, counts) for octave, *counts in table.astype(np.int64).tolist()]
+
+
+def log10_norms(rows: Tensor) -> Tensor:
+    """Each row's Euclidean norm. Squares overflow long before the values do, so scale first."""
+    if rows.device.type == "cpu":
+        # Looking costs no wait on the CPU, and most rows need no scaling.
+        norms = torch.linalg.vector_norm(rows, dim=1).double()
+        smallest, largest = norms.aminmax()
+        if smallest.item() > 1e-14 and largest.item() < math.inf:
+            return norms.log10()
+    peaks = rows.abs().amax(1).clamp_min(torch.finfo(rows.dtype).tiny)
+    norms = torch.linalg.vector_norm(rows / peaks[:, None], dim=1)
+    return norms.double().log10() + peaks.double().log10()
+
+
+def _count(columns: Tensor, width: int) -> Tensor:
+    # Not bincount: on CUDA it waits for the device to learn the largest index.
+    ones = torch.ones((), dtype=torch.int32, device=columns.device).expand_as(columns)
+    return ones.new_zeros(len(columns), width).scatter_add_(1, columns.long(), ones).double()
+
+
+def _bin_ordinary_floats(rows: Tensor) -> Tensor | None:
+    """The CPU's short cut: count float32's exponent byte. None if some value is beyond it."""
+    values = rows.numpy()
+    exponents = np.empty(values.shape, np.uint8)
+    # Narrowing to a byte drops the sign bit.
+    np.right_shift(values.view(np.uint32), 23, out=exponents, casting="unsafe")
+    counts = torch.stack([row.bincount(minlength=256) for row in torch.from_numpy(exponents)])
+    # Byte 0 stands for zeros and subnormals alike, and byte 255 for inf and NaN.
+    small, non_finite = counts[:, ::255].sum(0).tolist()
+    if non_finite or (small and small != np.count_nonzero(values == 0)):
+        return None
+    table = np.zeros((len(rows), _OCTAVES + len(octaves(torch.float32))))
+    table[:, _ZEROS] = counts.numpy()[:, 0]
+    table[:, -254:] = counts.numpy()[:, 1:255]
+    return torch.from_numpy(table)

@@ -1,0 +1,38 @@
+"""Tell a first layer on a side branch from one on the main path.
+
+Elsewhere the signals tell: a weak layer between two strong ones was bypassed. Before the first
+layer nothing is measured, so an adapter that starts at zero would look just like a cut. The
+autograd graph shows the skip.
+"""
+
+from functools import cache
+
+from torch import nn
+from torch.autograd.graph import Node
+
+LONGEST_BRANCH = 8  # layers; more than that between a fork and its sum is a main path
+
+
+def bypassed_layers(outputs: dict[str, Node], later: Node) -> list[str]:
+    """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
+
+    @cache
+    def upstream(node: Node | None) -> set[Node]:
+        found, waiting = set(), [node]
+        while waiting:
+            if (current := waiting.pop()) is not None and current not in found:
+                found.add(current)
+                waiting += (source for source, _ in current.next_functions)
+        return found
+
+    first = next(iter(outputs.values()))
+    branches = []
+    for node in upstream(later):
+        if node.name().startswith("AddBackward") and len(node.next_functions) == 2:
+            (a, _), (b, _) = node.next_functions
+            for branch, skip in (a, b), (b, a):
+                is_bias = isinstance(getattr(skip, "variable", None), nn.Parameter)
+                if first in upstream(branch) and first not in upstream(skip) and not is_bias:
+                    branches.append(upstream(branch))
+    shortest = min(branches, key=len, default=set())
+    return [name for name, node in outputs.items() if node in shortest]

@@ -1,0 +1,102 @@
+"""What one logged step measured, as plain Python data."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+import numpy as np
+
+DECADES_PER_OCTAVE = math.log10(2)
+
+
+@dataclass(slots=True)
+class Histogram:
+    """A tensor's magnitudes. `counts[i]` of them lie in [2**k, 2**(k + 1)), k = first_octave + i."""
+
+    first_octave: int
+    counts: list[int]
+    zeros: int
+    infs: int
+    nans: int
+    size: int
+    log10_norm: float
+    log10_floor: float  # the smallest magnitude that the tensor's dtype can hold
+
+    @property
+    def finite(self) -> bool:
+        return not (self.infs or self.nans)
+
+    @property
+    def log10_rms(self) -> float:
+        """-inf for a tensor of zeros, and NaN for one that is not finite."""
+        return self.log10_norm - math.log10(self.size) / 2 if self.finite else math.nan
+
+    @property
+    def zero_share(self) -> float:
+        return self.zeros / self.size
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        """The histogram of both tensors together."""
+        parts = [part for part in (self, other) if part.counts]
+        first = min((part.first_octave for part in parts), default=0)
+        aligned = ([0] * (part.first_octave - first) + part.counts for part in parts)
+        to_log_square = 2 * math.log(10)
+        with np.errstate(invalid="ignore"):
+            log_square = np.logaddexp(
+                self.log10_norm * to_log_square, other.log10_norm * to_log_square
+            )
+        return Histogram(
+            first_octave=first,
+            counts=[sum(column) for column in zip_longest(*aligned, fillvalue=0)],
+            zeros=self.zeros + other.zeros,
+            infs=self.infs + other.infs,
+            nans=self.nans + other.nans,
+            size=self.size + other.size,
+            log10_norm=float(log_square) / to_log_square,
+            log10_floor=max(self.log10_floor, other.log10_floor),
+        )
+
+
+@dataclass(slots=True)
+class SignedHistogram:
+    """A tensor's finite values, in equal buckets from -2**octave to 2**octave."""
+
+    octave: int
+    counts: list[int]
+
+    def __add__(self, other: "SignedHistogram") -> "SignedHistogram":
+        narrow, wide = sorted((self, other), key=lambda part: part.octave)
+        counts = list(wide.counts)
+        middle = len(counts) // 2
+        # The ranges differ by a power of two, so each narrow bucket lies within one wide bucket.
+        for index, count in enumerate(narrow.counts):
+            counts[middle + ((index - middle) >> (wide.octave - narrow.octave))] += count
+        return SignedHistogram(wide.octave, counts)
+
+
+@dataclass(slots=True)
+class Layer:
+    """A module that owns parameters. Whatever was not measured is None."""
+
+    name: str
+    has_weight: bool  # owns a matrix, unlike a normalisation or a gate
+    depth: int  # the number of weight layers that ran before it, watched or not
+    signal: Histogram | None = None
+    grads: dict[str, Histogram] = field(default_factory=dict)
+    output_finite: bool | None = None
+    dead_units: float | None = None
+    saturated_units: float | None = None
+    update_ratio: float | None = None
+
+    @property
+    def weight_grad(self) -> Histogram | None:
+        """The gradient of the layer's largest parameter."""
+        return max(self.grads.values(), key=lambda grad: grad.size, default=None)
+
+
+@dataclass(slots=True)
+class Snapshot:
+    step: int
+    layers: list[Layer]  # in order of execution
+    bypassed: list[str] = field(default_factory=list)  # first layers that a skip goes around
+    signed: dict[str, SignedHistogram] = field(default_factory=dict)  # by tag

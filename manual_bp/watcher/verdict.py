@@ -1,0 +1,108 @@
+"""Judge a snapshot: what is wrong, where it starts, the evidence, and what to try."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from manual_bp.watcher import trend
+from manual_bp.watcher.snapshot import Layer, Snapshot
+
+Kind = Literal["healthy", "vanishing", "exploding", "dead", "non-finite"]
+
+TROUBLE_DECADES = 4.0
+# Units worth a note: half of a ReLU layer's are often off in a healthy deep network.
+_MANY_DEAD, _MANY_SATURATED = 0.75, 0.5
+
+_REMEDIES: dict[Kind, str] = {
+    "healthy": "",
+    "vanishing": "Try He or orthogonal initialisation, ReLU or tanh in place of sigmoid, "
+    "or residual connections.",
+    "exploding": "Try smaller initial weights, or residual branches that are scaled by "
+    "1/sqrt(depth) or start at zero. Clipping only hides it.",
+    "dead": "Look just after that layer for units that are all off or weights that are all zero. "
+    "Try a lower learning rate, biases that start at zero, or a leaky ReLU.",
+    "non-finite": "Look there for an overflow, a log or a division at zero, or bad input. "
+    "Try a lower learning rate or smaller initial weights.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    gain: float | None  # the factor on the signal's RMS per weight layer, walking backward
+    layer: str | None  # where the trouble starts
+    step: int
+    evidence: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def advice(self) -> str:
+        return _REMEDIES[self.kind]
+
+    def __str__(self) -> str:
+        gain = "" if self.gain is None else f", gain {self.gain:.4g} per layer"
+        details = filter(None, (self.evidence, *self.notes, self.advice))
+        return "\n  ".join((f"{self.kind} at step {self.step}{gain}", *details))
+
+
+def judge(snapshot: Snapshot, previous: Verdict | None = None) -> Verdict:
+    course = trend.measure(snapshot)
+    gain = None if course.slope is None else 10 ** min(course.slope, 308)
+    decades = f"{abs(course.change):.1f} decades"
+
+    def verdict(kind: Kind, layer: str | None, evidence: str) -> Verdict:
+        return Verdict(kind, gain, layer, snapshot.step, evidence, _notes(snapshot.layers))
+
+    if origin := _first_non_finite(snapshot):
+        if previous and previous.kind == "non-finite":
+            # By now it is everywhere. Where it first appeared is what helps.
+            return replace(previous, gain=gain, step=snapshot.step)
+        return verdict("non-finite", *origin)
+    if course.change <= -TROUBLE_DECADES or course.underflows:
+        layer = course.drift_starts or course.cut_at
+        end = f" It is exactly zero from {course.cut_at} on." if course.cut_at else ""
+        return verdict("vanishing", layer, f"The signal shrinks by {decades}, from {layer}.{end}")
+    if course.cut_at:
+        evidence = f"The signal is cut at {course.cut_at}: zero there and in every layer before it."
+        return verdict("dead", course.cut_at, evidence)
+    if course.change >= TROUBLE_DECADES:
+        layer = course.drift_starts
+        return verdict("exploding", layer, f"The signal grows by {decades}, from {layer}.")
+    return verdict("healthy", None, f"The signal changes by {decades} from output to input.")
+
+
+def _first_non_finite(snapshot: Snapshot) -> tuple[str, str] | None:
+    """The layer at which NaN or inf first appeared, and the evidence."""
+    spoilt = [
+        layer
+        for layer in snapshot.layers
+        if not all(part.finite for part in (layer.signal, *layer.grads.values()) if part)
+    ]
+    if not spoilt:
+        return None
+    first_seen = f"NaN or inf was first seen at step {snapshot.step}"
+    for layer in snapshot.layers:
+        if layer.output_finite is False:
+            return layer.name, f"{first_seen}, going forward, in the output of {layer.name}."
+    name = spoilt[-1].name
+    evidence = f"{first_seen}, going backward, at {name}."
+    if spoilt[-1] is trend.signals(snapshot)[-1][0]:
+        evidence += " That is the last layer, so it came with the loss."
+    return name, evidence
+
+
+def _notes(layers: list[Layer]) -> tuple[str, ...]:
+    notes = []
+    if not any(layer.signal for layer in layers):
+        notes.append("Signals are missing at this step, so weight gradients stand in for them.")
+    # A layer that gets no gradient at all is the verdict's business, or a branch that is shut.
+    dead = {layer.name: layer.dead_units for layer in layers if layer.dead_units != 1}
+    saturated = {layer.name: layer.saturated_units for layer in layers}
+    for state, shares, many in (
+        ("dead", dead, _MANY_DEAD),
+        ("saturated", saturated, _MANY_SATURATED),
+    ):
+        if worst := [(share, name) for name, share in shares.items() if share and share >= many]:
+            share, name = max(worst)
+            others = f", and {many:.0%} or more in {len(worst) - 1} other layers" * (len(worst) > 1)
+            notes.append(f"{share:.0%} of the units of {name} are {state}{others}.")
+    return tuple(notes)

@@ -1,0 +1,101 @@
+"""`watch`, and the handle that it returns."""
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor, nn
+
+from manual_bp.errors import BadInput
+from manual_bp.watcher import sharding
+from manual_bp.watcher.capture import Capture
+from manual_bp.watcher.folders import run_folder
+from manual_bp.watcher.log import Log
+from manual_bp.watcher.modules import find_modules, unwrap
+from manual_bp.watcher.recorder import Recorder
+from manual_bp.watcher.snapshot import Snapshot
+from manual_bp.watcher.verdict import Verdict
+
+
+class Watcher:
+    """Watches until `close`, the end of its `with` block, or the end of the model or program."""
+
+    def __init__(
+        self, model: nn.Module, capture: Capture, log: Log | None, every: int | None, start: int
+    ) -> None:
+        self.folder = log.folder if log else None
+        self._capture = capture
+        self._recorder = Recorder(model, capture, log, every, start)
+        self._close = weakref.finalize(model, self._recorder.close)
+
+    def verdict(self) -> Verdict:
+        """The verdict on the latest logged step."""
+        return self._latest()[1]
+
+    def snapshot(self) -> Snapshot:
+        """The numbers of the latest logged step."""
+        return self._latest()[0]
+
+    def stacked(self, module: nn.Module, names: Sequence[str]) -> Callable[[Tensor], None]:
+        """Log a module that holds many layers, stacked along dimension 0, as the layers `names`.
+
+        Call the result during the backward pass, with the signals stacked in the same way.
+        """
+        return self._capture.stacked(module, names)
+
+    def close(self) -> None:
+        """Remove every hook and write the last step's depth views."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _latest(self) -> tuple[Snapshot, Verdict]:
+        if self._recorder.latest is None:
+            raise RuntimeError("no step has been logged yet: run a backward pass first")
+        return self._recorder.latest
+
+
+def watch(
+    model: nn.Module,
+    log_dir: str | os.PathLike[str],
+    *,
+    every: int | None = None,
+    start: int = 0,
+    include: str | Sequence[str] = (),
+    signed: bool = False,
+) -> Watcher:
+    """Log the gradients of `model` to TensorBoard, from now on.
+
+    every:    log each Nth step. By default the gaps grow with the run.
+    start:    the number of the first step, for a resumed run.
+    include:  glob patterns, such as "encoder.*", for the names of the layers to log.
+    signed:   also log classic histograms of the signed values.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"watch takes an nn.Module, not {type(model).__name__}")
+    if every is not None and (not isinstance(every, int) or every < 1):
+        raise BadInput(f"every must be a whole number of 1 or more, not {every!r}")
+    if not isinstance(start, int) or start < 0:
+        raise BadInput(f"start must be a whole number of 0 or more, not {start!r}")
+
+    model = unwrap(model)
+    capture = Capture(model, [include] if isinstance(include, str) else list(include), signed)
+    names = [owner.name for owner in find_modules(model).owners.values()]
+    if not names:
+        raise BadInput("the model has no parameters, so it has no layers to watch")
+    if not any(map(capture.includes, names)):
+        raise BadInput(f"include={include!r} matches no layer; names look like {names[:3]}")
+
+    log = None
+    if sharding.is_writer():
+        try:
+            log = Log(run_folder(Path(log_dir).expanduser().absolute(), resume=start > 0))
+        except OSError as error:
+            raise BadInput(f"cannot write to {log_dir}: {error.strerror}") from error
+    return Watcher(model, capture, log, every, start)
