@@ -1,0 +1,83 @@
+"""Why does one 100-layer network learn, and another not at all?
+
+On its way back through each layer, the gradient is multiplied by some factor: the gain. A hundred
+layers raise it to the hundredth power, so only a gain very near 1 leaves the first layers anything
+to learn from. This lab predicts the gain of each stack, measures it, and trains.
+"""
+
+from typing import Annotated
+
+import torch
+from typer import Option
+
+from manual_bp.stacks import RECIPES, Stack, recipe
+from manual_bp.terminal import run_script
+from manual_bp.training import data as datasets
+from manual_bp.training import display, options
+from manual_bp.training.loop import train
+from manual_bp.training.machine import pick_device, require_memory
+from manual_bp.training.runs import Run, require_writable
+from manual_bp.training.step import Plan
+
+# One that vanishes, one that explodes, and one that is healthy.
+DEFAULT_STACKS = ["sigmoid", "batchnorm", "orthogonal"]
+
+
+def main(
+    stack: Annotated[list[str], Option(help=f"Repeatable: {', '.join(RECIPES)}.")] = DEFAULT_STACKS,
+    depth: Annotated[int, Option(min=1, help="Blocks between the stem and the head.")] = 100,
+    width: Annotated[int, Option(min=1, help="Units in each layer.")] = 64,
+    batch: Annotated[int, Option(min=1, help="Examples in each step.")] = 64,
+    steps: options.Steps = None,
+    lr: Annotated[float | None, Option(help="The head's rate; the others follow it.")] = None,
+    data: Annotated[
+        str, Option(help="digits, mnist, fashion-mnist, an .npz file or a folder of IDX files.")
+    ] = "digits",
+    seed: options.Seed = 0,
+    device: options.Device = options.AUTO,
+    log_dir: options.LogDir = options.RUNS,
+    quick: options.Quick = False,
+) -> None:
+    """Train deep stacks side by side, and see what becomes of their gradients."""
+    recipes = [recipe(name) for name in stack]
+    plan = Plan(steps or (30 if quick else 100), batch, seed)
+    where = pick_device(device)
+    require_writable(log_dir)
+    examples = datasets.load(data).to(where)
+    sizes = depth, width, examples.features, examples.classes
+    require_memory("a stack of this size", Stack.bytes_to_train(*sizes, batch), where)
+
+    # The question.
+    display.say(f"""
+        Going backward, each layer multiplies the gradient by a gain. What is left of it after
+        {depth} layers, and can the network still learn? Training on {data} for {plan.steps} steps,
+        on {where.type}.
+    """)
+
+    # The experiment: the stacks differ in their blocks and starting weights, and in nothing else.
+    results = []
+    for each in recipes:
+        torch.manual_seed(seed)
+        model = Stack(each, *sizes).to(where)
+        config = dict(depth=depth, width=width, batch=batch, steps=plan.steps, data=data, seed=seed)
+        config["lr"] = each.rate if lr is None else lr
+        run = Run("depth", each.name, log_dir, config, each.predicted_gain(depth), f"depth{depth}")
+        results.append(train(model, model.parameter_groups(lr), examples, plan, run))
+
+    display.results_table(results)
+    display.diagnoses(results)
+
+    # What to look at.
+    display.tensorboard_command(log_dir)
+    display.say("""
+        Under "1 verdict", each picture has the output at the top and the input at the bottom. Blue
+        is a signal that has shrunk on the way, red one that has grown, and black is exactly zero.
+
+        Under "2 depth", each row of a ridge is one layer's histogram of log10 |gradient|, with the
+        first layer at the back. A vanishing stack leans left, an exploding one leans right, and a
+        healthy one stands upright.
+    """)
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,160 @@
+"""The named stacks. Each class is one form of block, and each row of RECIPES one stack."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from manual_bp import nn
+from manual_bp.errors import BadInput
+from manual_bp.stacks import blocks, initialisation, theory
+from manual_bp.stacks.initialisation import Shape
+from manual_bp.stacks.theory import Variances
+
+XAVIER, HE, TORCH_DEFAULT = 1.0, 2.0, 1 / 3
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Adam's learning rate for each part of a stack."""
+
+    stem: float
+    weights: float
+    biases: float
+    branch_scales: float
+    head: float
+
+
+@dataclass(frozen=True)
+class Recipe(ABC):
+    name: str
+    activation: Callable[[], Module]
+    weight_variance: float  # times the width
+    _: KW_ONLY
+    rate: float
+    draw: Callable[[Shape, float], Tensor] = initialisation.gaussian
+
+    @abstractmethod
+    def block(self, linear: Module, width: int, depth: int) -> Module: ...
+
+    @abstractmethod
+    def predicted_gain(self, depth: int) -> float | None: ...
+
+    def variances(self, depth: int) -> Variances:
+        return Variances(self.weight_variance)
+
+    def signal_scale(self, depth: int) -> float:
+        """The RMS that the stem gives the first block, and that the head expects back."""
+        return 1.0
+
+    def stem_weight(self, width: int, inputs: int, depth: int) -> Tensor:
+        return self.signal_scale(depth) * initialisation.gaussian((width, inputs), 1.0)
+
+    def biases(self, width: int, depth: int) -> Tensor:
+        return math.sqrt(self.variances(depth).bias) * torch.randn(depth, width)
+
+    def rates(self, depth: int, rate: float) -> Rates:
+        """Every layer's change adds to the output's, so the body's rate falls with the depth."""
+        return Rates(rate, rate / depth, rate / depth, rate / depth, rate)
+
+
+@dataclass(frozen=True)
+class Plain(Recipe):
+    def block(self, linear: Module, width: int, depth: int) -> Module:
+        return blocks.Plain(linear, self.activation())
+
+    def predicted_gain(self, depth: int) -> float:
+        if self.activation is nn.ReLU:
+            return theory.relu_gain(self.variances(depth))
+        return theory.plain_gain(self.activation(), self.variances(depth), depth)
+
+
+@dataclass(frozen=True)
+class TorchDefault(Plain):
+    """As nn.Linear initialises itself, with biases drawn like the weights."""
+
+    def biases(self, width: int, depth: int) -> Tensor:
+        return self.draw((depth, width), self.weight_variance)
+
+
+@dataclass(frozen=True)
+class Normalised(Recipe):
+    norm: Callable[[int], Module]
+
+    def block(self, linear: Module, width: int, depth: int) -> Module:
+        return blocks.Plain(linear, self.activation(), self.norm(width))
+
+    def predicted_gain(self, depth: int) -> float | None:
+        return theory.batch_norm_relu_gain() if self.norm is nn.BatchNorm1d else None
+
+
+@dataclass(frozen=True)
+class Residual(Recipe):
+    branch_scale: Callable[[int], float]  # of the depth
+    learnt: bool = False
+
+    def block(self, linear: Module, width: int, depth: int) -> Module:
+        return blocks.Residual(linear, self.activation(), self.branch_scale(depth), self.learnt)
+
+    def predicted_gain(self, depth: int) -> float:
+        return theory.residual_gain(self.variances(depth), self.branch_scale(depth))
+
+    def rates(self, depth: int, rate: float) -> Rates:
+        # The branches are already scaled down, so their weights take the whole rate.
+        return Rates(rate, rate, rate, rate / self.rate / depth, rate)
+
+
+@dataclass(frozen=True)
+class Critical(Recipe):
+    """Orthogonal tanh layers at the edge of chaos. The deeper the stack, the smaller its values,
+    so that it bends no more in all than a shallow one."""
+
+    def block(self, linear: Module, width: int, depth: int) -> Module:
+        return blocks.PreActivation(linear, self.activation())
+
+    def predicted_gain(self, depth: int) -> float:
+        return theory.plain_gain(self.activation(), self.variances(depth), depth)
+
+    def variances(self, depth: int) -> Variances:
+        return theory.critical_point(self.signal_scale(depth) ** 2)
+
+    def signal_scale(self, depth: int) -> float:
+        return math.sqrt(10 / depth)
+
+    def stem_weight(self, width: int, inputs: int, depth: int) -> Tensor:
+        return self.signal_scale(depth) * self.draw((width, inputs), 1.0)
+
+    def rates(self, depth: int, rate: float) -> Rates:
+        scale = self.signal_scale(depth)
+        return Rates(rate * scale, rate / depth, rate * scale / depth, 0.0, rate)
+
+
+RECIPES: dict[str, Recipe] = {
+    row.name: row
+    for row in (
+        Plain("sigmoid", nn.Sigmoid, XAVIER, rate=0.01),
+        Plain("tanh", nn.Tanh, XAVIER, rate=0.01),
+        Plain("tanh-chaotic", nn.Tanh, 4.0, rate=0.01),
+        TorchDefault(
+            "relu-default", nn.ReLU, TORCH_DEFAULT, rate=0.01, draw=initialisation.uniform
+        ),
+        Plain("relu-xavier", nn.ReLU, XAVIER, rate=0.01),
+        Plain("relu-he", nn.ReLU, HE, rate=0.01),
+        Normalised("batchnorm", nn.ReLU, HE, nn.BatchNorm1d, rate=0.01),
+        Normalised("layernorm", nn.ReLU, HE, nn.LayerNorm, rate=0.01),
+        Residual("residual", nn.ReLU, HE, lambda depth: 1.0, rate=0.003),
+        Residual("residual-scaled", nn.ReLU, HE, lambda depth: depth**-0.5, rate=0.003),
+        Residual("rezero", nn.ReLU, HE, lambda depth: 0.0, learnt=True, rate=0.01),
+        Critical("orthogonal", nn.Tanh, 1.0, rate=0.01, draw=initialisation.orthogonal),
+    )
+}
+
+
+def recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise BadInput(f"there is no stack {name!r}; choose from {', '.join(RECIPES)}")
+    return RECIPES[name]

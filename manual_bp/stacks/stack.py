@@ -1,0 +1,50 @@
+"""A deep stack: a linear stem, equal blocks, and a linear head."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from manual_bp import functional
+from manual_bp.stacks import initialisation
+from manual_bp.stacks.recipes import Recipe
+
+# A small head starts every class at the same probability.
+_HEAD_VARIANCE = 0.01
+
+
+class Stack(torch.nn.Module):
+    def __init__(self, recipe: Recipe, depth: int, width: int, inputs: int, classes: int) -> None:
+        super().__init__()
+        self.recipe, self.depth = recipe, depth
+        weights = recipe.draw((depth, width, width), recipe.variances(depth).weight)
+        linears = map(initialisation.linear, weights, recipe.biases(width, depth))
+        self.stem = initialisation.linear(recipe.stem_weight(width, inputs, depth))
+        self.blocks = torch.nn.Sequential(*(recipe.block(one, width, depth) for one in linears))
+        self.head = initialisation.linear(initialisation.gaussian((classes, width), _HEAD_VARIANCE))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.blocks(self.stem(x))
+        return self.head(functional.mul(h, 1 / self.recipe.signal_scale(self.depth)))
+
+    def parameter_groups(self, rate: float | None = None) -> list[dict[str, Any]]:
+        """The optimiser's groups, with the recipe's rates. `rate` replaces the head's, and the
+        others keep their proportion to it."""
+        rates = self.recipe.rates(self.depth, self.recipe.rate if rate is None else rate)
+        in_blocks = {"weight": rates.weights, "bias": rates.biases, "scale": rates.branch_scales}
+        by_rate: dict[float, list[Tensor]] = defaultdict(list)
+        by_rate[rates.stem] += self.stem.parameters()
+        for name, parameter in self.blocks.named_parameters():
+            by_rate[in_blocks[name.rpartition(".")[2]]].append(parameter)
+        by_rate[rates.head] += self.head.parameters()
+        return [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
+
+    @staticmethod
+    def bytes_to_train(depth: int, width: int, inputs: int, classes: int, batch: int) -> int:
+        """An estimate of the peak memory, made without building anything."""
+        weights = width * (inputs + depth * width + classes)
+        activations = batch * (inputs + 3 * depth * width + 3 * classes)
+        # Each weight has a gradient and Adam's two moments. A block's Python objects, graph nodes
+        # and histograms come to about 40 kB.
+        return 4 * (4 * weights + activations) + 40_000 * depth

@@ -1,0 +1,92 @@
+"""What a lab shows in the terminal."""
+
+import os
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich import box
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from manual_bp.terminal import console
+from manual_bp.training.result import Result
+
+_KIND_STYLES = {"healthy": "green", "vanishing": "blue", "exploding": "red"}
+
+
+def say(text: str) -> None:
+    """Print paragraphs, wrapped to the terminal."""
+    for paragraph in textwrap.dedent(text).strip().split("\n\n"):
+        console.print(" ".join(paragraph.split()), end="\n\n", width=min(console.width, 100))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """The first column names the rows; the others are aligned as numbers."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, heading in enumerate(headings):
+        grid.add_column(heading, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    console.print(grid)
+    console.print()
+
+
+@contextmanager
+def progress(name: str, total: int) -> Iterator[Callable[[], None]]:
+    """A progress bar in a terminal, and nothing in a pipe. Call the result after each step."""
+    columns = (
+        TextColumn(f"{name:<16}".replace("{", "{{").replace("}", "}}"), markup=False),
+        BarColumn(),
+    )
+    with Progress(
+        *columns,
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(name, total=total)
+        yield lambda: bar.advance(task)
+
+
+def results_table(results: Sequence[Result], heading: str = "stack") -> None:
+    """Theory beside measurement, both at the first step, and how well each run learnt."""
+    rows = []
+    for result in results:
+        first = result.verdicts[0]
+        gains = ("-" if g is None else f"{g:.4f}" for g in (result.run.predicted_gain, first.gain))
+        kind = Text(first.kind, _KIND_STYLES.get(first.kind, "magenta"))
+        rows.append((result.run.name, *gains, kind, f"{result.accuracy:.1%}"))
+    table((heading, "predicted gain", "measured gain", "verdict", "held-out accuracy"), rows)
+
+
+def diagnoses(results: Sequence[Result]) -> None:
+    """The evidence and advice for each run that began sick or ended in overflow."""
+    for result in results:
+        first, last = result.verdicts[0], result.verdicts[-1]
+        if first.kind != "healthy":
+            say(f"{result.run.name}: {first.evidence} {first.advice}")
+        if last.kind == "non-finite" and last is not first:
+            say(f"{result.run.name} overflowed, so its training stopped. {last.evidence}")
+    for way in dict.fromkeys(result.ran_as for result in results):
+        names = ", ".join(result.run.name for result in results if result.ran_as == way)
+        say(f"Ran {names}: {way}.")
+
+
+def tensorboard_command(log_dir: Path) -> None:
+    program = "tensorboard"
+    # The README's first line does not activate its environment.
+    beside_python = shutil.which(program, path=Path(sys.executable).parent)
+    if beside_python and beside_python != shutil.which(program):
+        inside = Path(beside_python).is_relative_to(Path.cwd())
+        program = os.path.relpath(beside_python) if inside else beside_python
+    console.print("See it in TensorBoard:\n")
+    command = shlex.join([program, "--logdir", str(log_dir)])
+    console.print(f"    {command}\n", style="bold", soft_wrap=True)

@@ -1,0 +1,76 @@
+"""The one training loop."""
+
+import time
+from typing import Any
+
+import torch
+
+from manual_bp.training import display
+from manual_bp.training.data import Data
+from manual_bp.training.graphs import fastest_runner
+from manual_bp.training.result import Result
+from manual_bp.training.runs import Run
+from manual_bp.training.step import Plan, Step
+from manual_bp.watcher.log import Log
+from manual_bp.watcher.schedule import next_logged
+from manual_bp.watcher.verdict import judge
+
+_EVALUATION_BATCH = 512
+
+
+def train(
+    model: torch.nn.Module, groups: list[dict[str, Any]], data: Data, plan: Plan, run: Run
+) -> Result:
+    """Train `model`, which is on the data's device, and log it to a new folder.
+
+    `groups` are the optimiser's parameter groups, each with its "lr". Training ends early if the
+    gradients overflow. Ctrl-C leaves a folder with all that was logged.
+    """
+    step = Step(model.train(), groups, data, plan)
+    result = Result(run, run.new_folder())
+    log = Log(result.folder)
+    try:
+        _take_steps(step, log, result)
+        result.accuracy = accuracy(model, data)
+    finally:
+        log.close()
+        result.save_summary(step.device)
+    return result
+
+
+def _take_steps(step: Step, log: Log, result: Result) -> None:
+    steps = step.plan.steps
+    runner, result.ran_as = fastest_runner(step)
+    unread_losses: list[torch.Tensor] = []
+    due, started = 0, time.perf_counter()
+    with display.progress(result.run.name, steps) as advance:
+        for number in range(steps):
+            step.prepare(number)
+            loss, collected = runner(number in (due, steps - 1))
+            unread_losses.append(loss.clone())
+            advance()
+            if collected is None:
+                continue
+
+            snapshot = collected.read(number)
+            verdict = judge(snapshot)
+            log.write(snapshot, verdict)
+            losses = torch.stack(unread_losses).tolist()
+            log.scalars("loss", enumerate(losses, len(result.losses)))
+            unread_losses.clear()
+            result.add(snapshot, verdict, losses, time.perf_counter() - started)
+            if verdict.kind == "non-finite":
+                break
+            due = next_logged(number)
+
+
+@torch.no_grad()
+def accuracy(model: torch.nn.Module, data: Data) -> float:
+    """The share of held-out labels that get the top score. A NaN score is a wrong answer."""
+    model.eval()
+    batches = (part.split(_EVALUATION_BATCH) for part in (data.held_out_x, data.held_out_y))
+    right = 0
+    for x, y in zip(*batches, strict=True):
+        top = model(x).max(-1)
+        right += int(((top.indices == y) & top.values.isfinite()).sum())
+    return right / data.held_out_y.numel()

@@ -1,0 +1,44 @@
+"""The device to train on, and whether a job fits in its memory."""
+
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+
+import psutil
+import torch
+
+from manual_bp.errors import BadInput
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class DeviceChoice(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def pick_device(choice: str) -> torch.device:
+    if choice == DeviceChoice.cuda and not torch.cuda.is_available():
+        raise BadInput("CUDA is not available: PyTorch finds no GPU here. Use --device cpu")
+    use_cuda = choice != DeviceChoice.cpu and torch.cuda.is_available()
+    return torch.device("cuda" if use_cuda else "cpu")
+
+
+def require_memory(what: str, needed: int, device: torch.device | str = "cpu") -> None:
+    """Refuse at once what the system would otherwise kill after minutes of swapping."""
+    on_gpu = torch.device(device).type == "cuda"
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else _free_host_memory()
+    if needed > free:
+        raise BadInput(
+            f"{what} needs about {min(needed, 10**300) / 1e9:,.1f} GB of "
+            f"{'GPU memory' if on_gpu else 'memory'}, and {free / 1e9:,.1f} GB is free"
+        )
+
+
+def _free_host_memory() -> int:
+    free = psutil.virtual_memory().available
+    # The file holds "max" in a container without a limit.
+    with suppress(OSError, ValueError):
+        free = min(free, int(_CONTAINER_LIMIT.read_text()))
+    return free

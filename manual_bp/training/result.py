@@ -1,0 +1,43 @@
+"""What a training run found."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from manual_bp.training.runs import Run
+from manual_bp.watcher.snapshot import Snapshot
+from manual_bp.watcher.verdict import Verdict
+
+
+@dataclass
+class Result:
+    run: Run
+    folder: Path
+    ran_as: str = ""
+    accuracy: float | None = None  # held-out; None if the run was interrupted
+    seconds: float = 0.0
+    losses: list[float] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)  # one for each logged step
+    first_snapshot: Snapshot | None = None
+
+    def add(
+        self, snapshot: Snapshot, verdict: Verdict, losses: list[float], seconds: float
+    ) -> None:
+        self.first_snapshot = self.first_snapshot or snapshot
+        self.verdicts.append(verdict)
+        self.losses += losses
+        self.seconds = seconds
+
+    def save_summary(self, device: torch.device) -> None:
+        first = self.verdicts[0] if self.verdicts else None
+        self.run.save_summary(
+            self.folder,
+            device=device.type,
+            ran_as=self.ran_as,
+            steps_taken=len(self.losses),
+            seconds_per_step=self.seconds / len(self.losses) if self.losses else None,
+            accuracy=self.accuracy,
+            verdict=first and first.kind,
+            gain=first and first.gain,
+        )

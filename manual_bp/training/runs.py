@@ -1,0 +1,55 @@
+"""A run's folder: always a new one, with its events and `summary.json`."""
+
+import json
+import math
+import tempfile
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from manual_bp.errors import BadInput
+
+SUMMARY_FORMAT = 1
+
+
+@dataclass
+class Run:
+    lab: str
+    name: str
+    log_dir: Path
+    config: dict[str, Any] = field(default_factory=dict)
+    predicted_gain: float | None = None
+    label: str = ""  # added to the folder's name, which is what TensorBoard shows
+
+    def new_folder(self) -> Path:
+        require_writable(self.log_dir)
+        stem = f"{self.name}-{self.label}" if self.label else self.name
+        for number in count(1):
+            folder = self.log_dir / (stem if number == 1 else f"{stem}-run{number}")
+            try:
+                # Creating it is the test, so two labs at once cannot both take it.
+                folder.mkdir()
+            except FileExistsError:
+                continue
+            break
+        return folder
+
+    def save_summary(self, folder: Path, **measured: Any) -> None:
+        summary = {"format": SUMMARY_FORMAT, "lab": self.lab, "name": self.name}
+        summary |= {"config": self.config, "predicted_gain": self.predicted_gain}
+        for key, value in measured.items():
+            # JSON has no NaN or inf.
+            summary[key] = None if isinstance(value, float) and not math.isfinite(value) else value
+        try:
+            (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False))
+        except OSError as error:
+            raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def require_writable(log_dir: Path) -> None:
+    try:
+        log_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=log_dir).close()
+    except OSError as error:
+        raise BadInput(f"cannot write to the log dir {log_dir}: {error.strerror}") from error

@@ -1,0 +1,104 @@
+"""One training step, written so that a CUDA graph can replay it.
+
+Whatever changes from step to step (the batch's rows, the learning rates) lives in tensors that
+are filled in place beforehand, and nothing waits for the device.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from manual_bp import functional
+from manual_bp.errors import BadInput
+from manual_bp.training.data import Data
+from manual_bp.watcher.capture import Capture
+from manual_bp.watcher.collected import Collected
+
+Outcome = tuple[Tensor, Collected | None]  # the loss, and what a logged step measured
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to train."""
+
+    steps: int
+    batch: int
+    seed: int = 0
+    warm_up: int = 10
+    optimiser: Literal["adam", "sgd"] = "adam"
+    loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
+
+    def rate_factor(self, step: int) -> float:
+        """Rise over the warm-up, then fall in a straight line towards zero."""
+        if step < self.warm_up:
+            return (step + 1) / self.warm_up
+        return (self.steps - step) / (self.steps - self.warm_up)
+
+
+class Step:
+    def __init__(
+        self, model: torch.nn.Module, groups: list[dict[str, Any]], data: Data, plan: Plan
+    ) -> None:
+        if not all(0 <= group["lr"] < 1e30 for group in groups):
+            raise BadInput("the learning rate must be a number from 0 to 1e30")
+        self.model, self.data, self.plan = model, data, plan
+        self.device = data.x.device
+        self.capture = Capture(model)
+        self._rows = torch.zeros(plan.batch, dtype=torch.long, device=self.device)
+        self._batches = _batches(len(data.x), plan, self.device)
+        self._full_rates = torch.tensor([group["lr"] for group in groups], device=self.device)
+        self._rates = self._full_rates.clone()
+        groups = [group | {"lr": rate} for group, rate in zip(groups, self._rates, strict=True)]
+        self._optimiser = (
+            torch.optim.Adam(groups, fused=True, capturable=self.device.type == "cuda")
+            if plan.optimiser == "adam"
+            else torch.optim.SGD(groups, fused=True)
+        )
+
+    def prepare(self, step: int) -> None:
+        self._rows.copy_(next(self._batches))
+        torch.mul(self._full_rates, self.plan.rate_factor(step), out=self._rates)
+
+    def __call__(self, logged: bool) -> Outcome:
+        self._optimiser.zero_grad()
+        if logged:
+            self.capture.start()
+        try:
+            x, y = (part.index_select(0, self._rows) for part in (self.data.x, self.data.y))
+            loss = self.plan.loss(self.model(x), y)
+            loss.backward()
+            collected = self.capture.collect() if logged else None
+        finally:
+            self.capture.stop()
+        self._optimiser.step()
+        return loss.detach(), collected
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Steps taken in here, before the first real one, leave no trace."""
+        state = {
+            name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()
+        }
+        try:
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                yield
+        finally:
+            # In place, since a graph remembers where these tensors are.
+            self.model.load_state_dict(state)
+            for moments in self._optimiser.state.values():
+                for moment in filter(torch.is_tensor, moments.values()):
+                    moment.zero_()
+
+
+def _batches(examples: int, plan: Plan, device: torch.device) -> Iterator[Tensor]:
+    """Row numbers, from one shuffle after another. They are the same on every device."""
+    generator = torch.Generator().manual_seed(plan.seed)
+    # Shuffling ahead makes the copies to the device few.
+    epochs = -(-plan.batch * min(plan.steps, 1000) // examples)
+    while True:
+        order = torch.cat([torch.randperm(examples, generator=generator) for _ in range(epochs)])
+        yield from order[: len(order) - len(order) % plan.batch].to(device).split(plan.batch)
