@@ -1,0 +1,64 @@
+"""The right gradient times a number: minus one, zero, or anything else."""
+
+import math
+from fractions import Fraction
+
+from manual_bp.checker.evidence import Diagnosis, Evidence
+from manual_bp.checker.slopes import finite
+from manual_bp.checker.trial import Verdict
+
+
+def negated(evidence: Evidence) -> Diagnosis | None:
+    if _is_multiple(evidence, -1.0):
+        return Diagnosis("sign", "It has the right size and the opposite sign: look for a minus.")
+    return None
+
+
+def missing(evidence: Evidence) -> Diagnosis | None:
+    if evidence.gradient.any() or evidence.name in evidence.exam.verified:
+        return None
+    return Diagnosis(
+        "missing-gradient",
+        f"Backward gives it None or zeros, although the outputs depend on {evidence.name}. "
+        "If that is meant, pass it without requires_grad.",
+    )
+
+
+def constant_factor(evidence: Evidence) -> Diagnosis | None:
+    true = evidence.true
+    factor = ((finite(evidence.claimed) * true).sum() / true.square().sum()).item()
+    if not factor or not math.isfinite(factor) or not _is_multiple(evidence, factor):
+        return None
+    explanation = f"Every entry is {factor:.6g} times what it should be{_origin(evidence, factor)}."
+    return Diagnosis("sign" if factor < 0 else "scale", explanation)
+
+
+def _is_multiple(evidence: Evidence, factor: float) -> bool:
+    if not evidence.agrees(evidence.claimed / factor, evidence.true).all():
+        return False
+    if (evidence.true.abs() > 10 * evidence.error).sum() >= 3:
+        return True
+    # One or two numbers fit some factor by chance, so ask at another point too.
+    trial, name = evidence.trial, evidence.name
+    elsewhere = trial.point | {n: 0.8 * trial.point[n] for n in evidence.exam.subject.wanted}
+    other = evidence.exam.trial(elsewhere, trial.tolerance)
+    if other is None:
+        return True
+    other.claimed[name] /= factor
+    return other.verdict([name]) is not Verdict.WRONG
+
+
+def _origin(evidence: Evidence, factor: float) -> str:
+    """A number in the call that equals the factor or its inverse."""
+    name, shape = evidence.name, evidence.x.shape
+    numbers = {f"the size of dimension {dim} of {name}": size for dim, size in enumerate(shape)}
+    numbers[f"the number of entries in {name}"] = shape.numel()
+    numbers |= {n: v for n, v in evidence.trial.point.items() if type(v) in (int, float)}
+    for what, number in numbers.items():
+        for power, verb in ((1, "a division by"), (-1, "a factor of")):
+            if number and math.isclose(abs(factor), abs(number) ** power, rel_tol=1e-4):
+                return f", as if {verb} {number:g} ({what}) were missing"
+    ratio = Fraction(abs(factor)).limit_denominator(12)
+    if ratio and math.isclose(ratio, abs(factor), rel_tol=1e-4):
+        return f", as if a factor of {1 / ratio} were missing"
+    return ""

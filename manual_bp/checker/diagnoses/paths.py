@@ -1,0 +1,132 @@
+"""An incomplete sum over the paths from an input to the outputs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker.evidence import Diagnosis, Evidence
+from manual_bp.checker.slopes import ladder, norm, settle
+from manual_bp.checker.subject import is_float, shifted
+from manual_bp.checker.tracing import Handler, Operation, Recording, Step, memory_of, tensors_in
+from manual_bp.checker.wording import entry
+
+_MOST_CUTS = 60
+
+
+def broadcast_not_summed(evidence: Evidence) -> Diagnosis | None:
+    shapes, paths = evidence.trial.shapes, evidence.paths
+    if len(shapes) > 1 or paths.sum(0).max() > 1 or not paths.any(1).all():
+        return None
+    # A broadcast entry reaches whole slices of the output, and no other entry reaches those.
+    reached = paths[0].view(shapes[0]).nonzero()
+    spans = [len(along.unique()) for along in reached.T]
+    dims = [dim for dim, span in enumerate(spans) if span > 1]
+    whole = all(spans[dim] == shapes[0][dim] for dim in dims)
+    if not dims or not whole or len(reached) * evidence.x.numel() != shapes[0].numel():
+        return None
+    _, claimed, true_paths = evidence.block
+    if torch.equal(claimed != 0, true_paths):
+        return None
+    return Diagnosis(
+        "wrong-reduction",
+        f"{evidence.name} is broadcast along dim {dims} of the output, so its gradient is a sum "
+        "over exactly those dimensions. Backward collects other entries.",
+    )
+
+
+def dropped_paths(evidence: Evidence) -> Diagnosis | None:
+    true, claimed, paths = evidence.block
+    kept = claimed != 0
+    dropped = paths & ~kept
+    partly = dropped.any(1) & (kept & paths).any(1) & evidence.wrong
+    if not partly.any() or (kept & ~paths & (claimed.abs() > 1e-6 * true.abs().max())).any():
+        return None
+    row = int(partly.nonzero()[0])
+    place = entry(evidence.name, evidence.indices[row], evidence.x.shape)
+    return Diagnosis(
+        "missing-path",
+        f"Of {int(paths[row].sum())} outputs seen to depend on {place}, only "
+        f"{int((kept & paths)[row].sum())} sent any gradient back to it. The gradient is a sum over "
+        "all of them: look for missing cross terms, or an assignment that should accumulate "
+        "(index_add, scatter_add).",
+    )
+
+
+def held_constant(evidence: Evidence) -> Diagnosis | None:
+    """Freeze one intermediate of the forward. If the slope is now the claimed one, it was left out."""
+    trial = evidence.trial
+    direction = trial.direction([evidence.name])
+    claim = (evidence.gradient * direction[evidence.name]).sum().item()
+    true = settle(trial.ladder(direction))[0]
+
+    for step, what, freeze in islice(_cuts(evidence), _MOST_CUTS):
+
+        def curve(t: float, freeze: Handler = freeze) -> Tensor | None:
+            return trial.outputs_at(shifted(trial.point, direction, t), freeze)
+
+        cut = next(ladder(curve, trial.outputs, trial.upstream, trial.eps), (None,))[0]
+        margin = trial.tolerance * true.size + 3 * true.error
+        if cut and cut.size and abs(cut.value - claim) < margin < abs(true.value - claim) / 20:
+            return Diagnosis(
+                "missing-path",
+                f"It is the gradient that you get if {what} in the forward is a constant. But "
+                f"that depends on {evidence.name} too, and the path through it adds a term.",
+                step.line,
+            )
+    return None
+
+
+def _cuts(evidence: Evidence) -> Iterator[tuple[Step, str, Handler]]:
+    """Each result, then each operand, that depends on the argument, with a handler that holds it."""
+    recording = Recording()
+    run = evidence.exam.subject.run(evidence.trial.point, handler=recording)
+    dependent = {memory_of(run.passed[evidence.name])}
+    operands = []
+    for step in recording:
+        operation = step.operation
+        used = [
+            i for i, x in enumerate(operation.args) if is_float(x) and memory_of(x) in dependent
+        ]
+        if used and step.line and not operation.name.endswith("_"):
+            dependent.update(map(memory_of, tensors_in(step.result)))
+            if not operation.operator.is_view:
+                yield step, f"the result of this {operation.name}", partial(_hold, step, None)
+            operands += [(step, i) for i in used if len(used) > 1]
+    for step, i in operands:
+        yield step, f"operand {i + 1} of this {step.operation.name}", partial(_hold, step, i)
+
+
+def _hold(step: Step, position: int | None, operation: Operation) -> Any:
+    if operation.number != step.operation.number:
+        return operation.run()
+    if position is None:
+        return step.operation.run()
+    return operation.with_argument(position, step.operation.args[position]).run()
+
+
+def shared_term(evidence: Evidence) -> Diagnosis | None:
+    """A path through one statistic, such as a mean, adds a term of rank one to the Jacobian."""
+    true, claimed, paths = evidence.block
+    row = int(evidence.wrong.nonzero()[0])
+    outputs = paths[row]
+    entries = paths[:, outputs].all(1)
+    true, claimed = true[entries][:, outputs], claimed[entries][:, outputs]
+    if min(true.shape) < 3:
+        return None
+    noise = 10 * norm(evidence.error[entries]) + evidence.trial.tolerance * norm(true)
+    with suppress(torch.linalg.LinAlgError):
+        full, lacking = (
+            int((torch.linalg.svdvals(j) > noise).sum()) for j in (true, true - claimed)
+        )
+        if lacking == 1 < full:
+            return Diagnosis(
+                "missing-path",
+                "The Jacobian is right except for one term that a group of outputs shares. That is "
+                "the path through a statistic of the group, such as its mean, variance or norm.",
+            )
+    return None

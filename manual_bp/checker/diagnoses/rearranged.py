@@ -1,0 +1,88 @@
+"""The right numbers in the wrong places."""
+
+from contextlib import suppress
+
+from torch import Tensor
+
+from manual_bp.checker.diagnoses.repairs import transposed_operand
+from manual_bp.checker.domain import is_square
+from manual_bp.checker.evidence import Diagnosis, Evidence
+from manual_bp.checker.slopes import settle
+from manual_bp.checker.subject import is_float
+from manual_bp.checker.trial import Verdict
+
+
+def swapped(evidence: Evidence) -> Diagnosis | None:
+    trial, name, subject = evidence.trial, evidence.name, evidence.exam.subject
+    alike = [n for n, x in trial.point.items() if is_float(x) and x.shape == evidence.x.shape]
+    # An argument that does not require grad can still be handed another's gradient.
+    others = [n for n in alike if n in evidence.exam.faulty or n not in subject.wanted]
+    if not evidence.paths.any() or (gradients := _gradients_for(evidence, {name, *others})) is None:
+        return None
+    for other in others:
+        moved = (
+            other in subject.wanted or not evidence.gradient.any() or _is_others(evidence, other)
+        )
+        if other != name and evidence.is_true(gradients[other]) and moved:
+            return Diagnosis(
+                "swapped",
+                f"Its true gradient is the one returned for {other}. Gradients go in the order "
+                f"of forward's arguments: {', '.join(subject.positional)}.",
+            )
+    return None
+
+
+def _gradients_for(evidence: Evidence, names: set[str]) -> dict[str, Tensor] | None:
+    with suppress(Exception):
+        run = evidence.exam.subject.run(evidence.trial.point, sorted(names))
+        return run.backward(evidence.trial.upstream)
+    return None
+
+
+def _is_others(evidence: Evidence, other: str) -> bool:
+    """Whether the wrong gradient would be right for another argument."""
+    trial = evidence.trial
+    return trial.judge(trial.direction([other]), {other: evidence.gradient}) is Verdict.RIGHT
+
+
+def transposed_argument(evidence: Evidence) -> Diagnosis | None:
+    trial = evidence.trial
+    for name, x in trial.point.items():
+        if is_float(x) and is_square(x):
+            with suppress(Exception):
+                run = evidence.exam.subject.run(trial.point | {name: x.mT.contiguous()})
+                if evidence.is_true(run.backward(trial.upstream)[evidence.name]):
+                    repair = transposed_operand(evidence)
+                    return Diagnosis(
+                        "transposed",
+                        f"It is what you get with {name}.T in place of {name}; {name} is square "
+                        "here, so the shapes did not object.",
+                        repair.line if repair else "",
+                    )
+    return None
+
+
+def transposed_gradient(evidence: Evidence) -> Diagnosis | None:
+    if is_square(evidence.x) and evidence.is_true(evidence.gradient.mT):
+        return Diagnosis(
+            "transposed",
+            f"It is the transpose of the true one; {evidence.name} is square here, so the shapes "
+            "did not object.",
+        )
+    return None
+
+
+def transposed_jacobian(evidence: Evidence) -> Diagnosis | None:
+    """The upstream gradient is sent through the forward's own map, not back along it."""
+    trial = evidence.trial
+    if trial.shapes != [evidence.x.shape]:
+        return None
+    unit = trial.unit(evidence.name).mean()
+    rates = settle(trial.ladder({evidence.name: unit * trial.upstream.view(evidence.x.shape)}))[1]
+    if rates is None or not evidence.agrees(evidence.claimed, rates[evidence.indices] / unit).all():
+        return None
+    return Diagnosis(
+        "transposed",
+        "It is J @ upstream, where J.T @ upstream belongs: the backward moves values the way the "
+        "forward does, and should carry them the opposite way.",
+    )

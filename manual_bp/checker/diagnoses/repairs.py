@@ -1,0 +1,85 @@
+"""Change one operation of the backward as it runs. If the gradient comes right, that was the fault."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import combinations, islice
+from typing import Any
+
+from torch import Tensor
+
+from manual_bp.checker.domain import is_square
+from manual_bp.checker.evidence import Diagnosis, Evidence
+from manual_bp.checker.tracing import Handler, Operation, Recording, Step
+
+Repairs = Iterator[tuple[Handler, str]]
+"""Other ways to compute one operation, each with the explanation to give if it works."""
+
+_MOST_REPAIRS = 60
+
+
+def wrong_reduction(evidence: Evidence) -> Diagnosis | None:
+    return _search(evidence, "wrong-reduction", _other_reductions)
+
+
+def transposed_operand(evidence: Evidence) -> Diagnosis | None:
+    return _search(evidence, "transposed", _transpositions)
+
+
+def _search(evidence: Evidence, kind: str, propose: Callable[[Step], Repairs]) -> Diagnosis | None:
+    trial = evidence.trial
+    trial.backward(trial.upstream, recording := Recording())
+    proposals = ((step, *repair) for step in recording if step.line for repair in propose(step))
+    for step, repair, explanation in islice(proposals, _MOST_REPAIRS):
+        with suppress(Exception):
+            handler = partial(_run_with, step.operation.number, repair)
+            if evidence.is_true(trial.backward(trial.upstream, handler)[evidence.name]):
+                return Diagnosis(kind, explanation, step.line)
+    return None
+
+
+def _run_with(number: int, repair: Handler, operation: Operation) -> Any:
+    return repair(operation) if operation.number == number else operation.run()
+
+
+def _other_reductions(step: Step) -> Repairs:
+    name, args = step.operation.name, step.operation.args
+    if name not in ("sum", "mean") or not args[0].ndim:
+        return
+    ndim = args[0].ndim
+    dims = tuple(sorted(d % ndim for d in args[1])) if args[1:] and args[1] else tuple(range(ndim))
+    keep = step.result.ndim == ndim
+
+    def reduce(how: str, over: tuple[int, ...], kept: bool, operation: Operation) -> Tensor:
+        return getattr(operation.args[0], how)(over, keepdim=kept)
+
+    other = "mean" if name == "sum" else "sum"
+    yield (
+        partial(reduce, other, dims, keep),
+        f"It comes right with a {other} in place of this {name}.",
+    )
+    if not keep:
+        yield partial(reduce, name, dims, True), f"It comes right with keepdim=True in this {name}."
+    for count in range(1, ndim + 1):
+        for over in combinations(range(ndim), count):
+            if over != dims:
+                explanation = (
+                    f"It comes right if this {name} runs over dim {list(over)}, not {list(dims)}."
+                )
+                yield partial(reduce, name, over, keep or count != len(dims)), explanation
+
+
+def _transpositions(step: Step) -> Repairs:
+    def transposed(position: int, operation: Operation) -> Any:
+        return operation.with_argument(position, operation.args[position].mT).run()
+
+    name = step.operation.name
+    if name in ("mm", "bmm", "mv", "addmm", "baddbmm") or "solve" in name:
+        first = int(name in ("addmm", "baddbmm"))
+        for position, side in ((first, "left"), (first + 1, "right")):
+            if is_square(step.operation.args[position]):
+                explanation = (
+                    f"It comes right when the {side} matrix in this product is transposed; "
+                    "that matrix is square here, so the shapes did not object."
+                )
+                yield partial(transposed, position), explanation

@@ -1,0 +1,75 @@
+"""The verdict of torch.autograd.gradcheck, and why it differs from ours when it does."""
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker.exam import Exam
+from manual_bp.checker.report import Finding
+from manual_bp.checker.subject import cast, copied
+from manual_bp.checker.wording import dtype_name
+
+_MOST_ENTRIES = 250
+"""Inputs and outputs together; gradcheck runs about two passes for each."""
+
+_BLIND_SPOTS = {
+    "forward": "it does not look at the values of the forward",
+    "mutates": "it does not look for writes",
+    "missing-upstream": "its upstream gradients hold only zeros and a single one",
+    "shared-state": "it never runs a second forward before a backward",
+    "needs-grad": "it tries a single choice of requires_grad",
+    "layout": "it tries a single memory layout",
+    "unsaved-tensor": "it does not look at ctx",
+    "dtype": "it tries float64 only, and allows an error of 0.1%",
+    "not-finite": "it tries the example's values only, and in float64",
+    "second-order": "it checks first derivatives only",
+}
+
+
+def run_gradcheck(exam: Exam) -> bool | None:
+    """Its verdict on the example in float64, or None where that would be slow."""
+    subject = exam.subject
+    point = cast(exam.point, torch.float64)
+    inputs = [point[name].clone().requires_grad_() for name in subject.wanted]
+    if sum(x.numel() for x in inputs) + len(subject.run(exam.point).values()) > _MOST_ENTRIES:
+        return None
+
+    def call(*tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(subject.call(copied(point | dict(zip(subject.wanted, tensors, strict=True)))))
+
+    try:
+        return torch.autograd.gradcheck(call, inputs, raise_exception=False)
+    except Exception:
+        return False
+
+
+def compare_verdicts(exam: Exam, passes: bool, findings: list[Finding]) -> str:
+    opening = "torch.autograd.gradcheck, on the example in float64,"
+    if passes != bool(findings):
+        return f"{opening} {'passes' if passes else 'fails'} too."
+    if passes:
+        return f"{opening} passes: {_why_it_passes(exam, findings[0])}."
+    return f"{opening} fails, but that is no fault: {_why_it_fails(exam)}."
+
+
+def _why_it_passes(exam: Exam, finding: Finding) -> str:
+    if finding.kind in _BLIND_SPOTS:
+        return _BLIND_SPOTS[finding.kind]
+    if finding.argument is None or finding.argument in exam.verified:
+        return "it tries the example only"
+    if exam.reference:
+        return "it does not know the reference"
+    return "it allows an error of 1e-5 plus 0.1%, however small the gradient is"
+
+
+def _why_it_fails(exam: Exam) -> str:
+    if exam.is_random:
+        return "the forward is random, and gradcheck does not repeat the draw"
+    if exam.precision != torch.float64:
+        return f"the forward works in {dtype_name(exam.precision)}, too coarse for a step of 1e-6"
+    if exam.domain.symmetric:
+        return "it moves one entry of a symmetric matrix without its mirror image"
+    if exam.blurred:
+        return "the example lies on a kink or a tie, where more than one gradient is valid"
+    if exam.reference:
+        return "the gradient follows the reference, not the differences that gradcheck takes"
+    return "its fixed step of 1e-6 is not accurate here, or it passes None as an upstream gradient"

@@ -1,0 +1,75 @@
+"""Keeping a check repeatable, and the user's state as it was."""
+
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from manual_bp.checker.tracing import Operation, memory_of, tensors_in
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Switch gradients on and warnings off, and put every random generator back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with (
+            torch.random.fork_rng(devices=range(len(_gpu_generators()))),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            warnings.catch_warnings(action="ignore"),
+            np.errstate(all="ignore"),
+        ):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    for generator in (torch.default_generator, *_gpu_generators()):
+        generator.manual_seed(seed)
+
+
+def _gpu_generators() -> tuple[torch.Generator, ...]:
+    return torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+
+
+class OutsideTensors:
+    """Tensors that a callable reaches by itself, such as the buffers of a Module it closes over.
+
+    As a handler of operations it copies each one before its first use.
+    """
+
+    def __init__(self) -> None:
+        self.copies: list[tuple[Tensor, Tensor]] = []
+        self.known: set[int] = set()
+
+    def __call__(self, operation: Operation) -> Any:
+        for tensor in tensors_in((operation.args, operation.kwargs)):
+            if memory_of(tensor) not in self.known and operation.name != "lift_fresh":
+                self.known.add(memory_of(tensor))
+                self.copies.append((tensor, tensor.detach().clone()))
+        result = operation.run()
+        self.known.update(map(memory_of, tensors_in(result)))
+        return result
+
+    def forget_unchanged(self) -> None:
+        self.copies = [pair for pair in self.copies if not identical(*pair)]
+
+    def restore(self) -> None:
+        for tensor, copy in self.copies:
+            tensor.data.copy_(copy)
+
+
+def identical(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and (
+        torch.equal(a, b) or bool(((a == b) | (a != a) & (b != b)).all())
+    )

@@ -1,0 +1,205 @@
+"""Circumstances that must not change the gradient. The backward is compared with itself."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker import variants
+from manual_bp.checker.exam import Exam
+from manual_bp.checker.report import Finding
+from manual_bp.checker.slopes import finite, norm
+from manual_bp.checker.subject import Point
+from manual_bp.checker.tracing import is_dense
+from manual_bp.checker.trial import Trial, Verdict
+from manual_bp.checker.wording import cause, entry, listed
+
+Gradients = dict[str, Tensor]
+
+_MOST_SUBSETS = 16
+
+
+def _change(
+    trial: Trial, compute: Callable[[], Gradients], usual: Gradients | None = None
+) -> tuple[str | None, str] | None:
+    """The argument whose gradient is not the usual one, and what happens to it, in words."""
+    usual = usual or trial.claimed
+    try:
+        gradients = compute()
+    except Exception as error:
+        return None, f"it raises {cause(error)}"
+    for name in trial.differing(gradients, usual):
+        got, expected = gradients[name].flatten(), usual[name].flatten()
+        if not got.any():
+            return name, f"{name} gets no gradient."
+        worst = int((got - finite(expected)).abs().argmax())
+        place = entry(name, worst, usual[name].shape)
+        return name, f"the gradient for {place} is {got[worst]:.5g}, not {expected[worst]:.5g}."
+    return None
+
+
+def two_forwards(exam: Exam) -> Iterator[Finding]:
+    trial, subject = exam.generic, exam.subject
+    point = trial.point
+
+    def interrupted_by(other: Point) -> Gradients:
+        run = subject.run(point)
+        subject.attempt(other, seed=subject.seed + 1)
+        return run.backward(trial.upstream)
+
+    others = [
+        next(variants.other_values(exam), None),
+        next((v for v in variants.other_sizes(exam) if exam.accepted(v.point)), None),
+    ]
+    points = [variant.point for variant in others if variant]
+    points.append(
+        point
+        | {name: 0.9 * point[name] for name in subject.wanted}
+        | {name: 0.5 * value for name, value in point.items() if type(value) is float}
+        | {n: v.flatten().roll(1).view(v.shape) for n, v in point.items() if variants.is_index(v)}
+    )
+    for other in filter(exam.accepted, points):
+        if change := _change(trial, partial(interrupted_by, other)):
+            message = (
+                "Each call is right alone, but a second forward overwrites something that the "
+                "first one's backward needs, as when a layer is used twice. Keep it on ctx, not in "
+                f"a class attribute, a global or a shared buffer. After a second forward, {change[1]}"
+            )
+            yield Finding("shared-state", change[0], message)
+            return
+
+
+def grad_subsets(exam: Exam) -> Iterator[Finding]:
+    """Each input alone, and each frozen alone: a flag that is misread shows in one of those."""
+    trial, names = exam.generic, exam.subject.wanted
+    alone = [(name,) for name in names]
+    frozen = [tuple(other for other in names if other != name) for name in names]
+    subsets = (
+        [s for pair in zip(alone, frozen, strict=True) for s in pair] if len(names) > 1 else []
+    )
+
+    def gradients(wanted: Sequence[str]) -> Gradients:
+        return exam.subject.run(trial.point, wanted).backward(trial.upstream)
+
+    for subset in list(dict.fromkeys(subsets))[:_MOST_SUBSETS]:
+        if change := _change(trial, partial(gradients, subset)):
+            rest = [name for name in names if name not in subset]
+            when = (
+                f"only {listed(subset)} requires"
+                if len(subset) == 1
+                else f"{listed(rest)} does not require"
+            )
+            message = (
+                "Look at each use of ctx.needs_input_grad and requires_grad. "
+                f"When {when} grad, {change[1]}"
+            )
+            yield Finding("needs-grad", change[0], message)
+            return
+
+
+def unused_outputs(exam: Exam) -> Iterator[Finding]:
+    """An output that the loss does not use must count as an upstream gradient of zeros."""
+    trial = exam.generic
+
+    def gradients(used: int, absent: Callable[[Tensor], Tensor | None]) -> Gradients:
+        run = exam.subject.run(trial.point)
+        pieces = run.split(trial.upstream)
+        return run.backward([dy if i == used else absent(dy) for i, dy in enumerate(pieces)])
+
+    for used in range(min(len(trial.shapes), 4) if len(trial.shapes) > 1 else 0):
+        usual = gradients(used, torch.zeros_like)
+        if change := _change(trial, partial(gradients, used, lambda _: None), usual):
+            message = (
+                "After ctx.set_materialize_grads(False), backward gets None for an unused output. "
+                f"When only output {used} is used, {change[1]}"
+            )
+            yield Finding("missing-path" if change[0] else "crash", change[0], message)
+            return
+
+
+def _transposed(x: Tensor) -> Tensor:
+    order = list(reversed(range(x.ndim)))
+    return x.permute(order).contiguous().permute(order)
+
+
+def _strided(x: Tensor) -> Tensor:
+    return torch.stack([torch.zeros_like(x), x], -1)[..., 1]
+
+
+def _sliced(x: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(x), x], -1)[..., x.shape[-1] :]
+
+
+def _expanded(x: Tensor) -> Tensor:
+    # The storage keeps its full size, so that a kernel that ignores strides reads no further.
+    return x.clone()[:1].expand_as(x)
+
+
+_LAYOUTS = {
+    "transposed in memory": _transposed,
+    "a view of every other element": _strided,
+    "a slice of a wider tensor": _sliced,
+    "expanded from its first row": _expanded,
+}
+_ADVICE = "Use reshape in place of view, and call contiguous() before reading memory directly."
+
+
+def _can_lay_out(value: object) -> bool:
+    return isinstance(value, Tensor) and is_dense(value) and value.numel() > 1
+
+
+def input_layouts(exam: Exam) -> Iterator[Finding]:
+    subject, base = exam.subject, exam.generic
+    names = [name for name in subject.arguments if _can_lay_out(base.point[name])]
+    for name in names[:6]:
+        for description, lay_out in _LAYOUTS.items():
+            trial: Trial | None = base
+            if lay_out is _expanded:
+                if name not in subject.wanted:
+                    continue
+                trial = exam.trial(base.point | {name: lay_out(base.point[name]).contiguous()})
+            if trial and (change := _layout_change(trial, name, lay_out)):
+                message = f"{_ADVICE} When {name} is {description}, {change}"
+                yield Finding("layout", name, message)
+                return
+
+
+def _layout_change(trial: Trial, name: str, lay_out: Callable[[Tensor], Tensor]) -> str | None:
+    exam = trial.exam
+    run = exam.subject.attempt(trial.point | {name: lay_out(trial.point[name].clone())})
+    if run is None:  # A forward may refuse a layout; what it accepts must be right.
+        return None
+    outputs = run.values().where(trial.defined, 0.0)
+    if not norm(outputs - trial.outputs) <= trial.tolerance * norm(trial.outputs) + 100 * trial.eps:
+        # Random draws follow memory order, and equal rows can make any forward unstable.
+        excused = lay_out is _expanded or not exam.hand_written or exam.is_random
+        return None if excused else "the outputs change."
+    change = _change(trial, partial(run.backward, trial.upstream))
+    # Equal rows are ties, which another layout may break another way.
+    if (
+        change
+        and change[0]
+        and lay_out is _expanded
+        and trial.verdict([change[0]]) is not Verdict.RIGHT
+    ):
+        return None
+    return change and change[1]
+
+
+def upstream_layouts(exam: Exam) -> Iterator[Finding]:
+    """A later transpose makes the upstream gradient non-contiguous; a later sum expands it."""
+    trial = exam.generic
+
+    def gradients(lay_out: Callable[[Tensor], Tensor], tidy: bool) -> Gradients:
+        run = exam.subject.run(trial.point)
+        pieces = [lay_out(dy) if _can_lay_out(dy) else dy for dy in run.split(trial.upstream)]
+        return run.backward([dy.contiguous() for dy in pieces] if tidy else pieces)
+
+    for description, lay_out in _LAYOUTS.items():
+        if lay_out is _expanded and exam.writes_upstream:
+            continue
+        if change := _change(trial, partial(gradients, lay_out, False), gradients(lay_out, True)):
+            message = f"{_ADVICE} When the upstream gradient is {description}, {change[1]}"
+            yield Finding("layout", change[0], message)
+            return

@@ -1,0 +1,171 @@
+"""Side effects: writes into other people's tensors, tensors left on ctx, redrawn randomness."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker.exam import Exam
+from manual_bp.checker.isolation import identical, seed_everything
+from manual_bp.checker.probes.returns import spied_backward
+from manual_bp.checker.report import Finding
+from manual_bp.checker.subject import Run, function_of
+from manual_bp.checker.tracing import Recording, Step, is_dense, memory_of, tensors_in
+from manual_bp.checker.wording import definition, listed, look_at
+
+
+def fresh_randomness(exam: Exam) -> Iterator[Finding]:
+    """The same forward, followed by backwards that find the generators in different states."""
+    trial = exam.base
+
+    def gradients(seed: int, recording: Recording | None = None) -> dict[str, Tensor]:
+        run = exam.subject.run(trial.point)
+        seed_everything(exam.subject.seed + seed)
+        return run.backward(trial.upstream, recording)
+
+    changed = (trial.differing(gradients(seed), trial.claimed) for seed in (1, 2, 3))
+    if not (names := next(filter(None, changed), None)):
+        return
+    if not identical(exam.subject.run(trial.point).values().where(trial.defined, 0), trial.outputs):
+        message = (
+            "The forward gives other outputs on every call, even with the seeds of torch, NumPy "
+            "and random fixed, so its slope cannot be measured. Pass its generator as an argument."
+        )
+        yield Finding("inconclusive", None, message)
+        return
+    gradients(1, recording := Recording())
+    line = recording.first_line(
+        lambda s: torch.Tag.nondeterministic_seeded in s.operation.operator.tags
+    )
+    if line or not trial.differing(gradients(1), gradients(1)):
+        message = (
+            f"After the very same forward, the gradient for {listed(names)} changes with the state "
+            "of the random generator. Save what the forward drew, and use it again in backward."
+        )
+        yield Finding("fresh-randomness", names[0], message + look_at(line))
+    else:
+        message = (
+            f"The same call with the same seeds gives another gradient for {listed(names)} each "
+            "time. Backward reads uninitialised memory, or something left by an earlier call."
+        )
+        yield Finding("shared-state", names[0], message)
+
+
+def forward_writes(exam: Exam) -> Iterator[Finding]:
+    subject, recording = exam.subject, Recording()
+    run = subject.run(exam.point, handler=recording)
+    for name in subject.arguments:
+        x = run.passed[name]
+        if (
+            not is_dense(x)
+            or identical(x.detach(), exam.point[name])
+            or _is_marked_dirty(run, name)
+        ):
+            continue
+        if name not in subject.wanted:
+            # Running statistics are meant to change, and leave the outputs as they were.
+            again = subject.attempt(exam.point | {name: x.detach()})
+            if not exam.hand_written or (again and identical(again.values(), run.values())):
+                continue
+        message = (
+            f"The forward changes the caller's {name} in place, and autograd is not told. Work on "
+            f"a copy, or call ctx.mark_dirty({name}) and return it."
+        )
+        yield Finding("mutates", name, message + _line_writing(recording, x))
+
+
+def _is_marked_dirty(run: Run, name: str) -> bool:
+    """Autograd gives a tensor a new history when it knows of a write."""
+    node = run.passed[name].grad_fn
+    return node is not None and node.name() != "CloneBackward0"
+
+
+def backward_writes(exam: Exam) -> Iterator[Finding]:
+    trial, recording = exam.generic, Recording()
+    run = exam.subject.run(trial.point)
+    held = {
+        name: x for name, x in run.passed.items() if is_dense(x) and name not in exam.subject.state
+    }
+    held |= {f"output {i}" if i else "the output": y for i, y in enumerate(run.outputs)}
+    before = {name: x.detach().clone() for name, x in held.items()}
+    spies, error = spied_backward(run, trial.upstream, handler=recording, keep_graph=True)
+    if error:
+        return
+    overwritten = [
+        dy
+        for spy in spies
+        for dy, copy in zip(spy.received, spy.copies, strict=True)
+        if is_dense(dy) and not identical(dy, copy)
+    ]
+    changed = [name for name, x in held.items() if not identical(x.detach(), before[name])]
+    if overwritten:
+        exam.writes_upstream = True
+        message = (
+            "Backward writes into the upstream gradient. Autograd hands that same tensor to other "
+            "branches, such as a skip connection, which then get wrong values. Compute a new tensor."
+        )
+        yield Finding("mutates", None, message + _line_writing(recording, overwritten[0]))
+    elif changed:
+        message = (
+            f"Backward overwrites {changed[0]}, which the caller still holds. Compute a new tensor."
+        )
+        argument = changed[0] if changed[0] in run.passed else None
+        yield Finding("mutates", argument, message + _line_writing(recording, held[changed[0]]))
+    elif _second_backward_differs(exam, run):
+        message = (
+            "Backward overwrites a tensor that the forward saved, so a second backward through the "
+            "same graph (retain_graph=True) goes wrong. Compute a new tensor."
+        )
+        made = {
+            memory_of(t)
+            for step in recording
+            if not _writes(step) and not step.operation.operator.is_view
+            for t in tensors_in(step.result)
+        }
+        line = recording.first_line(
+            lambda s: _writes(s) and memory_of(s.operation.args[0]) not in made
+        )
+        yield Finding("mutates", None, message + look_at(line))
+
+
+def _second_backward_differs(exam: Exam, run: Run) -> bool:
+    trial = exam.generic
+    try:
+        return bool(trial.differing(run.backward(trial.upstream), trial.claimed))
+    except Exception as error:  # A backward may free what it saved; that is no write.
+        return "modified by an inplace operation" in str(error)
+
+
+def _writes(step: Step) -> bool:
+    return step.operation.name.endswith("_") and is_dense(step.operation.args[0])
+
+
+def _line_writing(recording: Recording, tensor: Tensor) -> str:
+    return look_at(
+        recording.first_line(
+            lambda s: _writes(s) and memory_of(s.operation.args[0]) == memory_of(tensor)
+        )
+    )
+
+
+def kept_on_ctx(exam: Exam) -> Iterator[Finding]:
+    run = exam.subject.run(exam.point)
+    inputs = {memory_of(x): name for name, x in run.passed.items() if is_dense(x) and x.numel()}
+    outputs = {memory_of(y) for y in run.outputs if y.numel()}
+    for node in run.custom_nodes():
+        parents = [parent for parent, _ in node.next_functions if parent is not None]
+        for attribute, value in vars(node).items():
+            for tensor in tensors_in(value):
+                name = inputs.get(memory_of(tensor))
+                if name or tensor.grad_fn in parents:
+                    what = f"the input {name}" if name else "an input"
+                elif memory_of(tensor) in outputs or tensor.grad_fn is node:
+                    what = "an output, in a reference cycle that keeps the graph in memory"
+                else:
+                    continue
+                message = (
+                    f"ctx.{attribute} holds {what}. If that tensor is later changed in place, the "
+                    "gradient changes silently. Use ctx.save_for_backward, which notices."
+                )
+                where = look_at(definition(function_of(node).forward))
+                yield Finding("unsaved-tensor", name, message + where)

@@ -1,0 +1,143 @@
+"""Measuring a slope from values alone, and knowing how far to trust the measurement."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Curve = Callable[[float], Tensor | None]
+"""The outputs after a step along some direction; None outside the forward's domain."""
+
+FLOAT64_EPS = torch.finfo(torch.float64).eps
+_SHRINK = 3
+
+
+@dataclass(frozen=True)
+class Slope:
+    """The rate at which `upstream . outputs` changes along a direction."""
+
+    value: float
+    size: float
+    """How large the value would be if its terms did not cancel."""
+    rounding: float
+    """The part of the error that is due to rounding in the outputs."""
+    error: float
+
+    @property
+    def blur(self) -> float:
+        """The error as a share of the size. It is small only where the steps have converged."""
+        if self.error <= 10 * self.rounding and self.size <= 10 * self.rounding:
+            return 0.0  # Flat, as far as rounding lets anyone see.
+        return self.error / self.size if self.size else math.inf
+
+
+UNMEASURED = Slope(math.nan, 0.0, 0.0, math.inf)
+
+
+def norm(tensor: Tensor) -> float:
+    return torch.linalg.vector_norm(tensor).item()
+
+
+def rms(tensor: Tensor) -> float:
+    """The root mean square of the finite entries."""
+    return norm(finite(tensor.double())) / math.sqrt(max(1, tensor.numel()))
+
+
+def finite(tensor: Tensor) -> Tensor:
+    return tensor.nan_to_num(0.0, 0.0, 0.0)
+
+
+def ladder(
+    curve: Curve, centre: Tensor, upstream: Tensor, eps: float
+) -> Iterator[tuple[Slope, Tensor]]:
+    """Central differences at ever smaller steps, each with the slope of every output.
+
+    The error has three parts: the change since the last step, the gap between the slopes to the
+    left and to the right that curvature does not explain (a kink), and rounding.
+    """
+    level = norm(upstream * centre)
+    step, previous, moved = eps ** (1 / 3), None, False
+    while step > max(4 * eps, 1e-11):
+        ahead, behind = curve(step), curve(-step)
+        if ahead is None or behind is None:
+            previous = None
+        else:
+            rates = (ahead - behind) / (2 * step)
+            terms = upstream * rates
+            bend = upstream * (ahead + behind - 2 * centre) / step
+            size = norm(terms)
+            rounding = eps * (level + size) / (2 * step)
+            error = math.inf
+            # Outputs that moved, and now stand still, may only have been rounded.
+            if previous is not None and (size or not moved):
+                kink = norm(_SHRINK * bend - previous[1]) / (_SHRINK - 1)
+                error = norm(terms - previous[0]) + kink / 2 + rounding
+            yield Slope(terms.sum().item(), size, rounding, error), rates
+            previous, moved = (terms, bend), moved or size > 0
+        step /= _SHRINK
+
+
+def settle(
+    rungs: Iterator[tuple[Slope, Tensor]], enough: Callable[[Slope], bool] = lambda _: False
+) -> tuple[Slope, Tensor | None]:
+    """The sharpest slope on a ladder, or the first that is `enough`."""
+    best: tuple[Slope, Tensor | None] = (UNMEASURED, None)
+    for slope, rates in rungs:
+        if enough(slope):
+            return slope, rates
+        if slope.blur < best[0].blur:
+            best = slope, rates
+        sharpest = best[0]
+        if sharpest.blur < 1e-6 or (sharpest.blur < 0.1 and slope.rounding > sharpest.error):
+            break
+    return best
+
+
+def is_bounded(curve: Curve, centre: Tensor, eps: float, limit: float) -> bool:
+    """Whether the slopes to both sides stay below `limit` and do not grow as the step shrinks."""
+    for side in (1, -1):
+        steps = (eps**0.25, eps**0.5)
+        far, near = (curve(side * step) for step in steps)
+        if far is None or near is None:
+            return False
+        far_slope, near_slope = norm(far - centre) / steps[0], norm(near - centre) / steps[1]
+        if near_slope > min(limit, 1.2 * far_slope + 4 * eps * norm(centre) / steps[1]):
+            return False
+    return True
+
+
+def rounded_to(
+    sample: Callable[[float], Sequence[Tensor] | None],
+    dtypes: Collection[torch.dtype],
+    floors: Sequence[float] | None = None,
+) -> torch.dtype | None:
+    """The coarsest of `dtypes` whose rounding noise shows in any of the sampled tensors.
+
+    A sixth difference over a few roundings' distance cancels a smooth function and leaves noise.
+    Noise is weighed against each tensor's own size, or its floor if that is larger.
+    """
+    for dtype in sorted(dtypes, key=lambda dtype: -torch.finfo(dtype).eps):
+        eps = torch.finfo(dtype).eps
+        # All on one side, since the centre may be a kink.
+        samples = [found for k in range(1, 8) if (found := sample(k * 3.3 * eps)) is not None]
+        if len(samples) == 7:
+            for i, series in enumerate(zip(*samples, strict=True)):
+                if _roughness(series, floors[i] if floors else 0.0) > 1e-3 * eps:
+                    return dtype
+    return None
+
+
+def _roughness(series: Sequence[Tensor], floor: float) -> float:
+    if len({tensor.shape for tensor in series}) > 1:
+        return 0.0
+    values = torch.stack([tensor.detach().reshape(-1) for tensor in series]).double()
+    weights = values.new_tensor([1, -6, 15, -20, 15, -6, 1])
+    noise = (weights @ values).abs() / norm(weights)
+    moving = (values[0] != values[-1]) & noise.isfinite()
+    if not moving.any():
+        return 0.0
+    # A quantile, so that the few entries that cross a kink do not count.
+    typical = noise[moving].kthvalue(math.ceil(0.8 * int(moving.sum()))).values.item()
+    return typical / max(rms(values[:, moving]), floor, 1e-300)

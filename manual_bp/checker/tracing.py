@@ -1,0 +1,110 @@
+"""Watching, and altering, the tensor operations that the user's code runs."""
+
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from manual_bp.checker.wording import innermost_user_line
+
+
+def tensors_in(nest: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(nest) if is_dense(leaf)]
+
+
+def is_dense(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided
+
+
+def memory_of(tensor: Tensor) -> int:
+    """The same for a tensor and its views; 0 when there is nothing to share."""
+    return tensor.untyped_storage().data_ptr()
+
+
+@dataclass
+class Operation:
+    """One call of an ATen operator. `number` counts the calls since watching began."""
+
+    number: int
+    operator: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.operator.overloadpacket.__name__
+
+    def run(self) -> Any:
+        return self.operator(*self.args, **self.kwargs)
+
+    def with_argument(self, position: int, value: Any) -> "Operation":
+        args = (*self.args[:position], value, *self.args[position + 1 :])
+        return Operation(self.number, self.operator, args, self.kwargs)
+
+
+Handler = Callable[[Operation], Any]
+
+
+class _Interceptor(TorchDispatchMode):
+    def __init__(self, handle: Handler) -> None:
+        super().__init__()
+        self.handle = handle
+        self.numbers = itertools.count()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # The default imports the compiler, which takes seconds.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handle(Operation(next(self.numbers), func, args, kwargs or {}))
+
+
+@contextmanager
+def intercepted(handle: Handler | None) -> Iterator[None]:
+    """Have `handle` compute the result of every operation, forward or backward."""
+    if handle is None:
+        yield
+        return
+    # Compiled code that first runs under a dispatch mode would stay uncompiled for good.
+    compiling = "torch._dynamo" in sys.modules
+    with torch.compiler.set_stance("force_eager") if compiling else nullcontext():  # noqa: SIM117
+        with _Interceptor(handle):
+            yield
+
+
+@dataclass
+class Step:
+    """An operation that ran, with its result and the user's line behind it, if any."""
+
+    operation: Operation
+    result: Any
+    line: str
+
+
+class Recording(list[Step]):
+    """A handler that runs each operation and remembers it."""
+
+    def __call__(self, operation: Operation) -> Any:
+        # The code being checked is what lies between this frame and the Subject that called it.
+        frames = itertools.takewhile(
+            lambda frame: frame[0].f_globals.get("__name__") != f"{__package__}.subject",
+            traceback.walk_stack(sys._getframe()),
+        )
+        result = operation.run()
+        self.append(Step(operation, result, innermost_user_line(reversed(list(frames)))))
+        return result
+
+    def float_dtypes(self) -> set[torch.dtype]:
+        seen = tensors_in([(step.operation.args, step.result) for step in self])
+        return {tensor.dtype for tensor in seen if tensor.is_floating_point()}
+
+    def first_line(self, matches: Callable[[Step], bool]) -> str:
+        return next((step.line for step in self if step.line and matches(step)), "")

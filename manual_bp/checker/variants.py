@@ -1,0 +1,175 @@
+"""Calls other than the example: other values, other sizes, repeated indices."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker.draws import magnitudes
+from manual_bp.checker.exam import Exam
+from manual_bp.checker.subject import Point, is_float
+from manual_bp.checker.tracing import is_dense
+from manual_bp.checker.wording import listed
+
+Recipe = Callable[[Tensor], Tensor]
+
+_MOST_TRIED_ALONE = 4
+_SMALL = 20_000
+"""Examples with more entries than this are not made much larger."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    point: Point
+    setting: str
+    """How it differs from the example, to follow "the gradient is wrong"."""
+
+
+def redrawn(
+    exam: Exam, names: list[str], recipe: Recipe, dtype: torch.dtype | None = None
+) -> Point:
+    return {
+        name: exam.domain.into(name, recipe(exam.point[name])).to(dtype or exam.point[name].dtype)
+        for name in names
+    }
+
+
+def together_then_alone(names: list[str]) -> list[list[str]]:
+    alone = [[name] for name in names[:_MOST_TRIED_ALONE]] if len(names) > 1 else []
+    return [names, *alone] if names else []
+
+
+def other_values(exam: Exam) -> Iterator[Variant]:
+    """Only what gets a gradient is redrawn: labels and masks have rules that we cannot see."""
+    draws, everything = exam.draws, exam.subject.wanted
+    inputs = [name for name in everything if name not in exam.subject.state]
+
+    def spread(x: Tensor) -> Tensor:
+        return draws.weights(x).sign() * 10 ** (3 * draws.uniform(x) - 1.5)
+
+    recipes: list[tuple[str, Recipe, list[str]]] = [
+        ("of size about 1", draws.normal, everything),
+        ("of size about 3", lambda x: 3 * draws.normal(x), inputs),
+        ("between 0 and 1", lambda x: 0.02 + 0.96 * draws.uniform(x), everything),
+        ("of size about 10", lambda x: 10 * draws.normal(x), inputs),
+        ("from 0.03 to 30 in size", spread, inputs),
+        ("of the opposite sign", torch.neg, inputs),
+        ("5 times as large", lambda x: 5 * x, inputs),
+        ("of size about 0.01", lambda x: 0.01 * draws.weights(x), inputs),
+    ]
+    if exam.precision == torch.float64:
+        recipes += [
+            ("of size about 100", lambda x: 100 * draws.normal(x), inputs),
+            ("of size about 1000", lambda x: 1000 * draws.normal(x), inputs),
+        ]
+    for description, recipe, names in recipes:
+        for group in together_then_alone(names):
+            point = exam.point | redrawn(exam, group, recipe)
+            if exam.accepted(point):
+                yield Variant(point, f"with values {description} in {_some(group)}")
+                if group is names:
+                    break
+
+
+def other_settings(exam: Exam) -> Iterator[Variant]:
+    """A factor of 1.0 or an offset of 0.0 hides a backward that forgets it."""
+    for name, value in exam.point.items():
+        if type(value) is float and value in (0.0, 1.0):
+            other = 0.7 if value else 0.2
+            yield Variant(exam.point | {name: other}, f"with {name}={other}")
+
+
+def repeated_indices(exam: Exam) -> Iterator[Variant]:
+    """Every index the same, in one integer tensor and then in all, as x[rows, columns] needs."""
+    names = [n for n, v in exam.point.items() if is_index(v) and not _is_permutation(v)]
+    for group in together_then_alone(names):
+        same = {n: exam.point[n].reshape(-1)[0].expand_as(exam.point[n]).clone() for n in group}
+        yield Variant(exam.point | same, f"when an index is repeated in {_some(group)}")
+
+
+def repeats_more(point: Point, example: Point) -> bool:
+    def repeats(index: Tensor) -> int:
+        return index.numel() - len(index.unique())
+
+    return any(repeats(v) > repeats(example[name]) for name, v in point.items() if is_index(v))
+
+
+def other_sizes(exam: Exam) -> Iterator[Variant]:
+    """Dimensions of equal size probably belong together, so they change together."""
+    shapes = _shapes(exam)
+    sizes = sorted({size for shape in shapes.values() for size in shape if size > 1})
+    small = sum(shape.numel() for shape in shapes.values()) < _SMALL
+    first = next(iter(shapes.values()), torch.Size())
+    for size in sizes[:6]:
+        places = [
+            (name, d) for name, shape in shapes.items() for d, n in enumerate(shape) if n == size
+        ]
+        # Odd and even, then past the block sizes that kernels commonly use.
+        targets = [size + 1, size + 2]
+        if small and size in (first[:1] + first[-1:]):
+            targets.append(size + 131)
+        for target in targets[: 3 if small else 1]:
+            yield from _resized(exam, places, target)
+    if len(first) > 1 and first[0] > 1 and not any(map(is_index, exam.point.values())):
+        yield from _resized(exam, [(n, 0) for n, s in shapes.items() if s[0] == first[0]], 1)
+
+
+def unequal_sizes(exam: Exam) -> Iterator[Variant]:
+    """A batch of one, or a square shape, hides a backward that uses the wrong size."""
+    shapes = _shapes(exam)
+    if not shapes or not exam.runs_on_cpu:  # A bare kernel may trust the shapes it is given.
+        return
+    name, shape = next(iter(shapes.items()))
+    for dim, size in enumerate(shape):
+        alike = [(other, dim) for other, s in shapes.items() if s == shape]
+        in_line = [(other, dim) for other, s in shapes.items() if s[dim : dim + 1] == (size,)]
+        if size == 1 or sum(s.count(size) for s in shapes.values()) > len(alike):
+            choices = (
+                v
+                for places in (alike, in_line, [(name, dim)])
+                for v in _resized(exam, places, size + 2)
+            )
+            if variant := next((v for v in choices if exam.accepted(v.point)), None):
+                yield variant
+
+
+def _shapes(exam: Exam) -> dict[str, torch.Size]:
+    """The tensors that may change size. A Module's parameters may not."""
+    values = {name: exam.point[name] for name in exam.subject.arguments}
+    return {name: v.shape for name, v in values.items() if is_dense(v) and v.numel() > 1}
+
+
+def _resized(exam: Exam, places: list[tuple[str, int]], size: int) -> Iterator[Variant]:
+    point = dict(exam.point)
+    for name, dim in places:
+        x = point[name]
+        if _is_permutation(x):
+            return
+        point[name] = x.index_select(dim, torch.arange(size, device=x.device) % x.shape[dim])
+    changed = list(dict(places))
+    for name in changed:
+        if name in exam.subject.wanted and is_float(x := point[name]):
+            scaled = x.where(x != 0, magnitudes(x).to(x.dtype)) * (1 - 0.5 * exam.draws.uniform(x))
+            if name in exam.domain.symmetric and x.shape[-1] != x.shape[-2]:
+                return
+            point[name] = exam.domain.into(name, scaled).to(x.dtype)
+    shapes = listed(f"{name} of shape {list(point[name].shape)}" for name in changed)
+    yield Variant(point, f"with {shapes}")
+
+
+def is_index(value: object) -> bool:
+    dtypes = (torch.int32, torch.int64)
+    return isinstance(value, Tensor) and value.dtype in dtypes and value.numel() > 1
+
+
+def _is_permutation(value: Tensor) -> bool:
+    """A backward may rightly invert a permutation, so it has to stay one."""
+    if not is_index(value):
+        return False
+    ordered = value.sort(-1).values
+    return bool((ordered == torch.arange(value.shape[-1], device=value.device)).all())
+
+
+def _some(names: list[str]) -> str:
+    return listed(names) if len(names) <= 4 else "every input and parameter"

@@ -1,0 +1,74 @@
+"""Phrases that the messages share."""
+
+import inspect
+import linecache
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+_LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, torch.__file__))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def listed(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def entry(name: str, index: int, shape: Sequence[int]) -> str:
+    """A flat index as the user would write it: x[2, 1]."""
+    position = ", ".join(str(i) for i in np.unravel_index(index, tuple(shape)))
+    return f"{name}[{position}]" if position else name
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def is_users(filename: str) -> bool:
+    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    return not (standard or filename.startswith((*_LIBRARIES, "<frozen")))
+
+
+def source_line(filename: str, number: int) -> str:
+    return f"{Path(filename).name}:{number}: {linecache.getline(filename, number).strip()}"
+
+
+def innermost_user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The last of these frames that is the user's, as file:line: source; or nothing."""
+    lines = [(frame.f_code.co_filename, n) for frame, n in frames]
+    users = [line for line in lines if is_users(line[0])]
+    return source_line(*users[-1]) if users else ""
+
+
+def look_at(line: str) -> str:
+    return f"\n  {line}" if line else ""
+
+
+def definition(function: Any) -> str:
+    """The line that defines a function of the user's, or nothing."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or not is_users(code.co_filename):
+        return ""
+    number = code.co_firstlineno
+    while linecache.getline(code.co_filename, number).lstrip().startswith("@"):
+        number += 1
+    return source_line(code.co_filename, number)
+
+
+def raised_at(error: BaseException) -> str:
+    """The user's own line that led to an exception, or nothing."""
+    return innermost_user_line(traceback.walk_tb(error.__traceback__))
+
+
+def cause(error: BaseException) -> str:
+    """An exception in brief, over the user's own line that led to it."""
+    summary = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {summary}".removesuffix(": ") + look_at(raised_at(error))
