@@ -30,7 +30,7 @@ def scaled_dot_product_attention(
         key, value = _share_heads(key, query), _share_heads(value, query)
     q, k, v = _common_batch(*autocast(query, key, value))
     mask = attn_mask
-    if mask is not None and mask.dtype == torch.bool:
+    if mask is not None and not mask.is_floating_point():
         mask = additive_mask(~mask, q.dtype)
     if is_causal:
         future = q.new_ones(q.shape[-2], k.shape[-2], dtype=torch.bool).triu(1)
@@ -58,6 +58,8 @@ def attention_weights(
 
 def additive_mask(forbidden: Tensor, dtype: torch.dtype) -> Tensor:
     """A boolean mask as one to add to the scores: -inf where it is True, else 0."""
+    if forbidden.dtype != torch.bool:
+        raise TypeError(f"a mask must be boolean or floating point, not {forbidden.dtype}")
     return torch.zeros_like(forbidden, dtype=dtype).masked_fill_(forbidden, -math.inf)
 
 

@@ -98,10 +98,10 @@ def _geometry(dims: int, stride: Sizes, padding: Sizes, dilation: Sizes, groups:
 
 def _keep_size(x: Tensor, weight: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
     """Pad so that the output is as large as x. An odd pixel of padding goes at the end."""
-    stride, _, dilation, groups = geometry
+    stride, dilation = geometry.stride, geometry.dilation
     if max(stride) > 1:
         raise ShapeError(f"padding='same' needs a stride of 1, not {stride}")
     totals = [(taps - 1) * d for taps, d in zip(weight.shape[2:], dilation, strict=True)]
     widths = [width for total in reversed(totals) for width in (0, total % 2)]
     halves = tuple([total // 2 for total in totals])
-    return pad(x, widths) if any(widths) else x, Geometry(stride, halves, dilation, groups)
+    return pad(x, widths) if any(widths) else x, Geometry(stride, halves, dilation, geometry.groups)

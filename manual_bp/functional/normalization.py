@@ -112,7 +112,7 @@ def normalize(
     """Scale the vectors along `dim` to length 1 in the p-norm."""
     if out is not None:
         raise NotImplementedError("normalize does not support out")
-    if isinstance(p, str) or p == 0 or math.isinf(p):
+    if isinstance(p, str) or p == 0 or abs(p) == math.inf:
         raise NotImplementedError(f"normalize does not support p={p}")
     return call_in_float32(layers.Normalize, input, p, as_dims(dim, input), eps, kept=ON_CUDA)
 

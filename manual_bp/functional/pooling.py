@@ -51,10 +51,10 @@ def avg_pool2d(
     return call_in_float32(layers.AvgPool2d, input, windows)
 
 
-def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None] | None) -> Tensor:
     """Average down to `output_size`, in which None keeps the input's size."""
     expect_dims("adaptive_avg_pool2d's input", input, 3, 4)
-    wanted = (output_size, output_size) if isinstance(output_size, int) else output_size
+    wanted = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
     if len(wanted) != 2:
         raise ShapeError(f"output_size must be one number or 2, not {output_size}")
     size = [old if new is None else new for old, new in zip(input.shape[-2:], wanted, strict=True)]

@@ -23,7 +23,8 @@ def rnn_layer(
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
     _check(1, input, h_0, w_ih, w_hh, b_ih, b_hh)
-    return call_product(layers.RNN, input, w_ih, b_ih, w_hh, b_hh, h_0, nonlinearity == "relu")
+    y = call_product(layers.RNN, input, w_ih, b_ih, w_hh, b_hh, h_0, nonlinearity == "relu")
+    return y.clone()  # The backward needs y, and the next layer may work in place.
 
 
 def gru_layer(

@@ -209,7 +209,7 @@ class Pow(Function):
         a, b = ctx.saved_tensors
         da = db = None
         if ctx.needs_input_grad[0]:
-            base = torch.where((a == 0) & (b == 0), 1, a)
+            base = torch.where((1 / a).isinf() & (b == 0), 1, a)
             da = unbroadcast(dy * b * base ** (b - 1), a.shape)
         if ctx.needs_input_grad[1]:
             base = torch.where((a == 0) & (b >= 0), 1, a).to(dy.dtype)

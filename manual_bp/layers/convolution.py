@@ -9,7 +9,7 @@ sums below are all the forwards and backwards there are.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,7 +18,8 @@ from torch.autograd import Function
 from manual_bp.layers.context import Context
 
 
-class Geometry(NamedTuple):
+@dataclass(frozen=True)
+class Geometry:
     """How the windows lie on the pixels. Each tuple has one entry per spatial dimension."""
 
     stride: tuple[int, ...]
@@ -29,16 +30,16 @@ class Geometry(NamedTuple):
 
 def collect(pixels: Tensor, w: Tensor, b: Tensor | None, geometry: Geometry) -> Tensor:
     """windows_i = sum_k w_k * pixels_p + b: each window collects the pixels under it."""
-    stride, padding, dilation, groups = geometry
-    no_extra = [0] * len(stride)
-    return torch.convolution(pixels, w, b, stride, padding, dilation, False, no_extra, groups)
+    stride, padding, dilation = geometry.stride, geometry.padding, geometry.dilation
+    extra = [0] * len(stride)
+    return torch.convolution(pixels, w, b, stride, padding, dilation, False, extra, geometry.groups)
 
 
 def spread(
     windows: Tensor, w: Tensor, b: Tensor | None, geometry: Geometry, size: Sequence[int]
 ) -> Tensor:
     """pixels_p = sum_(i, k on p) w_k * windows_i + b: each window spreads over its pixels."""
-    stride, padding, dilation, groups = geometry
+    stride, padding, dilation = geometry.stride, geometry.padding, geometry.dilation
     # A stride can leave the last few pixels under no window, so `size` has to be told.
     extra = [
         pixels - ((count - 1) * s + (taps - 1) * d + 1 - 2 * p)
@@ -46,7 +47,7 @@ def spread(
             size, windows.shape[2:], w.shape[2:], stride, padding, dilation, strict=True
         )
     ]
-    return torch.convolution(windows, w, b, stride, padding, dilation, True, extra, groups)
+    return torch.convolution(windows, w, b, stride, padding, dilation, True, extra, geometry.groups)
 
 
 def correlate(pixels: Tensor, windows: Tensor, w: Tensor, geometry: Geometry) -> Tensor:
@@ -57,9 +58,8 @@ def correlate(pixels: Tensor, windows: Tensor, w: Tensor, geometry: Geometry) ->
     """
     if len(pixels) == 0:
         return torch.zeros_like(w)
-    stride, padding, dilation, groups = geometry
-    by_channel = pixels.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
-    traded = Geometry(dilation, padding, stride, groups)
+    by_channel = pixels.unflatten(1, (geometry.groups, -1)).transpose(0, 2).flatten(1, 2)
+    traded = Geometry(geometry.dilation, geometry.padding, geometry.stride, geometry.groups)
     kernel = collect(by_channel, windows.transpose(0, 1), None, traded).transpose(0, 1)
     return crop(kernel, w.shape)
 

@@ -61,9 +61,9 @@ class GELU(Function):
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> Tensor:
         (x,) = ctx.saved_tensors
-        cdf = torch.special.ndtr(x)
-        pdf = (-0.5 * x * x).exp() / math.sqrt(2 * math.pi)
-        return dy * (cdf + x * pdf)
+        cdf = (x / math.sqrt(2)).erf_().add_(1).div_(2)
+        pdf = (x * x).div_(-2).exp_() / math.sqrt(2 * math.pi)
+        return dy * cdf.addcmul_(x, pdf)
 
 
 class GELUTanh(Function):

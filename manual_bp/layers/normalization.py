@@ -224,17 +224,17 @@ class Normalize(Function):
 
     @staticmethod
     def forward(ctx: Context, x: Tensor, p: float, dims: tuple[int, ...], eps: float) -> Tensor:
-        n = torch.linalg.vector_norm(x, p, dims, keepdim=True)
-        y = x / n.clamp(min=eps)
-        ctx.save_for_backward(y, n)
+        ctx.save_for_backward(x)
         ctx.options = p, dims, eps
-        return y
+        return x / torch.linalg.vector_norm(x, p, dims, keepdim=True).clamp(min=eps)
 
     @staticmethod
-    @first_order_only
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, None, None, None]:
-        y, n = ctx.saved_tensors
+        (x,) = ctx.saved_tensors
         p, dims, eps = ctx.options
-        dn_dx = y if p == 2 else torch.where(y == 0, 0, y.sign() * y.abs() ** (p - 1))
+        n = torch.linalg.vector_norm(x, p, dims, keepdim=True)
+        y = x / n.clamp(min=eps)
+        # sign(0) makes the slope 0 at y = 0; a base of 1 keeps the power finite there.
+        dn_dx = y if p == 2 else y.sign() * torch.where(y == 0, 1, y.abs()) ** (p - 1)
         through_norm = (dy * y).sum(dims, keepdim=True) * (n >= eps)
         return (dy - dn_dx * through_norm) / n.clamp(min=eps), None, None, None

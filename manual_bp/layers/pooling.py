@@ -74,7 +74,7 @@ def fold_windows(values: Tensor, size: Sequence[int], windows: dict[str, Any]) -
     kernel, stride, (top, left) = windows["kernel_size"], windows["stride"], windows["padding"]
     canvas = [(values.shape[2 + axis] - 1) * stride[axis] + kernel[axis] for axis in (0, 1)]
     taps = values.flatten(2).repeat_interleave(kernel[0] * kernel[1], dim=1)
-    image = torch.nn.functional.fold(taps, canvas, kernel, stride=stride)
+    image = torch.nn.functional.fold(taps, tuple(canvas), kernel, stride=stride)
     # The canvas starts in the padding, and ends with the last window, short of the edge or past it.
     margins = -left, size[1] + left - canvas[1], -top, size[0] + top - canvas[0]
     return torch.nn.functional.pad(image, margins)

@@ -13,14 +13,14 @@ SELU_SCALE = 1.0507009873554805
 
 def rectifier_slope(x: Tensor, left: Tensor | float) -> Tensor:
     """1 where x > 0, and `left` elsewhere."""
-    on = x.sign().relu()
-    return on + (1 - on) * left
+    on = x.sign().clamp_(min=0)
+    return on.mul_(1 - left).add_(left)
 
 
 def elu_slope(x: Tensor, alpha: float) -> Tensor:
     """1 where x > 0, and alpha * exp(x) elsewhere."""
     # Without the clamp a large x would overflow in the branch that is not even used.
-    return rectifier_slope(x, alpha * x.clamp(max=0).exp())
+    return rectifier_slope(x, alpha * x.clamp(max=0).exp_())
 
 
 class LeakyReLU(Function):

@@ -40,7 +40,8 @@ def batch_norm(x: Tensor, w: Tensor, b: Tensor, eps: float) -> tuple[Tensor, ...
 def batch_norm_eval(
     x: Tensor, w: Tensor, b: Tensor, mean: Tensor, var: Tensor, eps: float
 ) -> Tensor:
-    return functional.batch_norm(x, *[each.flatten() for each in (mean, var, w, b)], eps=eps)
+    mean, var, w, b = (each.flatten() for each in (mean, var, w, b))
+    return functional.batch_norm(x, mean, var, w, b, eps=eps)
 
 
 def group_norm(x: Tensor, w: Tensor, b: Tensor, eps: float) -> Tensor:
@@ -48,13 +49,13 @@ def group_norm(x: Tensor, w: Tensor, b: Tensor, eps: float) -> Tensor:
 
 
 def conv(x: Tensor, w: Tensor, b: Tensor, geometry: Geometry) -> Tensor:
-    return (functional.conv1d if x.dim() == 3 else functional.conv2d)(x, w, b, *geometry)
+    return (functional.conv1d if x.dim() == 3 else functional.conv2d)(x, w, b, **vars(geometry))
 
 
 def conv_transpose2d(
     x: Tensor, w: Tensor, b: Tensor, geometry: Geometry, _size: Sequence[int]
 ) -> Tensor:
-    return functional.conv_transpose2d(x, w, b, **geometry._asdict())
+    return functional.conv_transpose2d(x, w, b, **vars(geometry))
 
 
 def rnn(*args: Any) -> Tensor:

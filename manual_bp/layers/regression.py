@@ -26,12 +26,12 @@ class MSELoss(Function):
     @staticmethod
     def forward(ctx: Context, x: Tensor, t: Tensor) -> Tensor:
         ctx.save_for_backward(x, t)
-        return (x - t) ** 2
+        return (x - t).square_()
 
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor | None]:
         x, t = ctx.saved_tensors
-        dx = dy * 2 * (x - t)
+        dx = (x - t).mul_(2).mul_(dy)
         return dx, -dx if ctx.needs_input_grad[1] else None
 
 
@@ -52,12 +52,12 @@ class L1Loss(Function):
     @staticmethod
     def forward(ctx: Context, x: Tensor, t: Tensor) -> Tensor:
         ctx.save_for_backward(x, t)
-        return (x - t).abs()
+        return (x - t).abs_()
 
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor | None]:
         x, t = ctx.saved_tensors
-        dx = dy * (x - t).sign()
+        dx = dy * (x - t).sign_()
         return dx, -dx if ctx.needs_input_grad[1] else None
 
 
@@ -84,5 +84,5 @@ class HuberLoss(Function):
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor | None, None]:
         x, t = ctx.saved_tensors
-        dx = dy * (x - t).clamp(-ctx.delta, ctx.delta)
+        dx = dy * (x - t).clamp_(-ctx.delta, ctx.delta)
         return dx, -dx if ctx.needs_input_grad[1] else None, None

@@ -34,9 +34,16 @@ def convert(model: Model) -> Model:
         for name, value in vars(module).items():
             if id(value) in _FUNCTIONS:
                 setattr(module, name, _FUNCTIONS[id(value)])
-        if isinstance(module, torch.nn.TransformerEncoder):
-            module.use_nested_tensor = False  # In eval mode this would lead to torch's fused layer.
+        _close_fast_path(module)
     return model
+
+
+def _close_fast_path(module: torch.nn.Module) -> None:
+    """In eval mode torch would pass the converted parts by, for a fused kernel of its own."""
+    if isinstance(module, torch.nn.TransformerEncoder):
+        module.use_nested_tensor = False
+    elif isinstance(module, torch.nn.TransformerEncoderLayer):
+        module.activation_relu_or_gelu = 0
 
 
 def _swap_class(module: torch.nn.Module) -> None:

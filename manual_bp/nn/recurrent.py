@@ -1,6 +1,7 @@
 """Recurrent modules: layers, directions and sequences of unequal length, around one Function."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -19,7 +20,7 @@ State = Sequence[Tensor]
 class _Recurrent(torch.nn.RNNBase):
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         if self.proj_size:
-            raise NotImplementedError("LSTM does not support proj_size")
+            raise NotImplementedError(f"{type(self).__name__} does not support proj_size")
         paired = self.mode == "LSTM"
         state = hx if paired or hx is None else (hx,)
         y: Tensor | PackedSequence
@@ -105,7 +106,8 @@ class RNN(_Recurrent):
         self.nonlinearity = nonlinearity
 
     def _run_span(self, *tensors: Any) -> Sequence[Tensor]:
-        return (functional.rnn_layer(*tensors, nonlinearity=self.nonlinearity),)
+        layer = partial(functional.rnn_layer, nonlinearity=self.nonlinearity)
+        return (layer(*tensors),)
 
 
 class LSTM(_Recurrent):
