@@ -20,7 +20,7 @@ from manual_bp.training.runs import Run, require_writable
 from manual_bp.training.step import Plan
 
 # One that vanishes, one that explodes, and one that is healthy.
-DEFAULT_STACKS = ["sigmoid", "batchnorm", "orthogonal"]
+DEFAULT_STACKS = ["sigmoid", "residual", "orthogonal"]
 
 
 def main(
@@ -40,6 +40,8 @@ def main(
 ) -> None:
     """Train deep stacks side by side, and see what becomes of their gradients."""
     recipes = [recipe(name) for name in stack]
+    for each in recipes:
+        each.check_batch(batch)
     plan = Plan(steps or (30 if quick else 100), batch, seed)
     where = pick_device(device)
     require_writable(log_dir)
@@ -55,12 +57,12 @@ def main(
     """)
 
     # The experiment: the stacks differ in their blocks and starting weights, and in nothing else.
+    settings = {"depth": depth, "width": width, "data": data, **plan.settings()}
     results = []
     for each in recipes:
         torch.manual_seed(seed)
         model = Stack(each, *sizes).to(where)
-        config = dict(depth=depth, width=width, batch=batch, steps=plan.steps, data=data, seed=seed)
-        config["lr"] = each.rate if lr is None else lr
+        config = settings | {"lr": each.rate if lr is None else lr}
         run = Run("depth", each.name, log_dir, config, each.predicted_gain(depth), f"depth{depth}")
         results.append(train(model, model.parameter_groups(lr), examples, plan, run))
 

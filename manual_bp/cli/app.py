@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from manual_bp.cli import check, explain, lab
+from manual_bp.cli import check, explain, lab, report
 from manual_bp.terminal import run_app
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 app.command()(check.check)
 app.command()(explain.explain)
+app.command()(report.report)
 
 
 def main() -> None:

@@ -44,6 +44,9 @@ class Recipe(ABC):
     @abstractmethod
     def predicted_gain(self, depth: int) -> float | None: ...
 
+    def check_batch(self, batch: int) -> None:  # noqa: B027
+        """Raise BadInput if the stack cannot train on batches of this size."""
+
     def variances(self, depth: int) -> Variances:
         return Variances(self.weight_variance)
 
@@ -91,6 +94,10 @@ class Normalised(Recipe):
     def predicted_gain(self, depth: int) -> float | None:
         return theory.batch_norm_relu_gain() if self.norm is nn.BatchNorm1d else None
 
+    def check_batch(self, batch: int) -> None:
+        if self.norm is nn.BatchNorm1d and batch < 2:
+            raise BadInput(f"{self.name} normalises over the batch, so --batch must be 2 or more")
+
 
 @dataclass(frozen=True)
 class Residual(Recipe):
@@ -133,20 +140,22 @@ class Critical(Recipe):
         return Rates(rate * scale, rate / depth, rate * scale / depth, 0.0, rate)
 
 
+# The rates of the first nine are the best of 0.001, 0.003, 0.01, 0.03 and 0.1 on digits, at depths
+# 10 and 100 together. So a stack that fails does so for its own reason.
 RECIPES: dict[str, Recipe] = {
     row.name: row
     for row in (
         Plain("sigmoid", nn.Sigmoid, XAVIER, rate=0.01),
         Plain("tanh", nn.Tanh, XAVIER, rate=0.01),
-        Plain("tanh-chaotic", nn.Tanh, 4.0, rate=0.01),
+        Plain("tanh-chaotic", nn.Tanh, 4.0, rate=0.03),
         TorchDefault(
-            "relu-default", nn.ReLU, TORCH_DEFAULT, rate=0.01, draw=initialisation.uniform
+            "relu-default", nn.ReLU, TORCH_DEFAULT, rate=0.03, draw=initialisation.uniform
         ),
-        Plain("relu-xavier", nn.ReLU, XAVIER, rate=0.01),
-        Plain("relu-he", nn.ReLU, HE, rate=0.01),
-        Normalised("batchnorm", nn.ReLU, HE, nn.BatchNorm1d, rate=0.01),
+        Plain("relu-xavier", nn.ReLU, XAVIER, rate=0.03),
+        Plain("relu-he", nn.ReLU, HE, rate=0.1),
+        Normalised("batchnorm", nn.ReLU, HE, nn.BatchNorm1d, rate=0.1),
         Normalised("layernorm", nn.ReLU, HE, nn.LayerNorm, rate=0.01),
-        Residual("residual", nn.ReLU, HE, lambda depth: 1.0, rate=0.003),
+        Residual("residual", nn.ReLU, HE, lambda depth: 1.0, rate=0.01),
         Residual("residual-scaled", nn.ReLU, HE, lambda depth: depth**-0.5, rate=0.003),
         Residual("rezero", nn.ReLU, HE, lambda depth: 0.0, learnt=True, rate=0.01),
         Critical("orthogonal", nn.Tanh, 1.0, rate=0.01, draw=initialisation.orthogonal),

@@ -7,6 +7,7 @@ import struct
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from manual_bp.training.machine import require_memory
 
 Part = tuple[np.ndarray, np.ndarray]  # examples and their labels
 
-_DAMAGE = (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error, struct.error)
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, struct.error)
+_NPZ_DAMAGE = (*_DAMAGE, zipfile.BadZipFile, TokenError, RuntimeError, MemoryError)
 
 # Each word of a name says which array it is, or which part it belongs to.
 _EXAMPLE_WORDS = {"x", "data", "images", "image", "inputs", "features"}
@@ -37,7 +39,7 @@ def read_npz(path: Path) -> list[Part]:
             return [(np.asarray(archive[x]), np.asarray(archive[y])) for x, y in _pair_up(names)]
     except BadInput:
         raise
-    except (*_DAMAGE, MemoryError) as error:
+    except _NPZ_DAMAGE as error:
         raise BadInput(f"it is damaged, or not an .npz of plain arrays ({error})") from error
 
 

@@ -5,16 +5,14 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from rich import box
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
 from rich.text import Text
 
-from manual_bp.terminal import console
+from manual_bp.terminal import console, print_table
 from manual_bp.training.result import Result
 
 _KIND_STYLES = {"healthy": "green", "vanishing": "blue", "exploding": "red"}
@@ -26,26 +24,12 @@ def say(text: str) -> None:
         console.print(" ".join(paragraph.split()), end="\n\n", width=min(console.width, 100))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """The first column names the rows; the others are aligned as numbers."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for index, heading in enumerate(headings):
-        grid.add_column(heading, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    console.print(grid)
-    console.print()
-
-
 @contextmanager
 def progress(name: str, total: int) -> Iterator[Callable[[], None]]:
     """A progress bar in a terminal, and nothing in a pipe. Call the result after each step."""
-    columns = (
-        TextColumn(f"{name:<16}".replace("{", "{{").replace("}", "}}"), markup=False),
-        BarColumn(),
-    )
     with Progress(
-        *columns,
+        TextColumn("{task.description:<16}", markup=False),
+        BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
         console=console,
@@ -64,7 +48,7 @@ def results_table(results: Sequence[Result], heading: str = "stack") -> None:
         gains = ("-" if g is None else f"{g:.4f}" for g in (result.run.predicted_gain, first.gain))
         kind = Text(first.kind, _KIND_STYLES.get(first.kind, "magenta"))
         rows.append((result.run.name, *gains, kind, f"{result.accuracy:.1%}"))
-    table((heading, "predicted gain", "measured gain", "verdict", "held-out accuracy"), rows)
+    print_table((heading, "predicted gain", "measured gain", "verdict", "held-out accuracy"), rows)
 
 
 def diagnoses(results: Sequence[Result]) -> None:

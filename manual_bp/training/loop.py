@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from manual_bp.errors import BadInput
 from manual_bp.training import display
 from manual_bp.training.data import Data
 from manual_bp.training.graphs import fastest_runner
@@ -32,6 +33,11 @@ def train(
     try:
         _take_steps(step, log, result)
         result.accuracy = accuracy(model, data)
+    except torch.OutOfMemoryError as error:
+        raise BadInput(f"{run.name} at this size ran out of {step.device.type} memory") from error
+    except KeyboardInterrupt:
+        display.say(f"Stopped. What was logged is in {result.folder}.")
+        raise
     finally:
         log.close()
         result.save_summary(step.device)

@@ -28,6 +28,9 @@ def pick_device(choice: str) -> torch.device:
 def require_memory(what: str, needed: int, device: torch.device | str = "cpu") -> None:
     """Refuse at once what the system would otherwise kill after minutes of swapping."""
     on_gpu = torch.device(device).type == "cuda"
+    if on_gpu:
+        # A model is built on the host, which at one point holds its weights twice.
+        require_memory(what, needed // 2)
     free = torch.cuda.mem_get_info(device)[0] if on_gpu else _free_host_memory()
     if needed > free:
         raise BadInput(

@@ -32,6 +32,10 @@ class Plan:
     optimiser: Literal["adam", "sgd"] = "adam"
     loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
 
+    def settings(self) -> dict[str, Any]:
+        """The plan as a run's summary records it."""
+        return {name: value for name, value in vars(self).items() if name != "loss"}
+
     def rate_factor(self, step: int) -> float:
         """Rise over the warm-up, then fall in a straight line towards zero."""
         if step < self.warm_up:
@@ -84,7 +88,7 @@ class Step:
             name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()
         }
         try:
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            with torch.random.fork_rng([self._rows.device] if self._rows.is_cuda else []):
                 yield
         finally:
             # In place, since a graph remembers where these tensors are.

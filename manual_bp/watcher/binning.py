@@ -27,8 +27,7 @@ def octaves(dtype: torch.dtype) -> range:
 
 def bin_magnitudes(rows: Tensor) -> Tensor:
     """Count float32 or float64 magnitudes by octave. An exponent is exact; a logarithm is not."""
-    on_cpu = rows.device.type == "cpu" and rows.dtype == torch.float32
-    table = _bin_ordinary_floats(rows) if on_cpu else None
+    table = _bin_ordinary_floats(rows) if _may_look(rows) and rows.dtype == torch.float32 else None
     if table is None:
         span = octaves(rows.dtype)
         # frexp's mantissa lies in [0.5, 1), so its exponent is one more than the octave.
@@ -78,8 +77,7 @@ def read_signed(table: np.ndarray) -> list[SignedHistogram]:
 
 def log10_norms(rows: Tensor) -> Tensor:
     """Each row's Euclidean norm. Squares overflow long before the values do, so scale first."""
-    if rows.device.type == "cpu":
-        # Looking costs no wait on the CPU, and most rows need no scaling.
+    if _may_look(rows):
         norms = torch.linalg.vector_norm(rows, dim=1).double()
         smallest, largest = norms.aminmax()
         if smallest.item() > 1e-14 and largest.item() < math.inf:
@@ -87,6 +85,11 @@ def log10_norms(rows: Tensor) -> Tensor:
     peaks = rows.abs().amax(1).clamp_min(torch.finfo(rows.dtype).tiny)
     norms = torch.linalg.vector_norm(rows / peaks[:, None], dim=1)
     return norms.double().log10() + peaks.double().log10()
+
+
+def _may_look(rows: Tensor) -> bool:
+    """On the CPU a look at the values costs no wait, and most rows then allow a short cut."""
+    return rows.is_cpu
 
 
 def _count(columns: Tensor, width: int) -> Tensor:

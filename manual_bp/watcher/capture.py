@@ -179,8 +179,9 @@ class Capture:
 
     def _on_output(self, module: nn.Module, args: tuple, output: Any) -> None:
         modules, key = self._modules(), id(module)
-        if key in modules.leaves and self._latest_layer and args and isinstance(args[0], Tensor):
-            if (unsaturated := units.unsaturated_units(args[0])) is not None:
+        if key in modules.leaves and self._latest_layer and args:
+            unsaturated = units.unsaturated_units(args[0])
+            if unsaturated is not None:
                 self._unsaturated[self._latest_layer] = unsaturated
         owner = modules.owners.get(key)
         if owner:

@@ -1,4 +1,4 @@
-"""Signals inside torch.compile, where tensor hooks cannot go: a custom operator carries them out."""
+"""Tensor hooks cannot go inside torch.compile, so a custom operator carries the signals out."""
 
 import weakref
 from typing import Any, Protocol

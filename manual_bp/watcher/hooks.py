@@ -32,9 +32,7 @@ class ForwardHook:
         self.is_on = True
         if self._handle is None:
             # torch warns that its wrapper fires the hook as well. The wrapper is no layer.
-            warnings.filterwarnings(
-                "ignore", r"Using `torch.compile\(module\)` when there are glob"
-            )
+            warnings.filterwarnings("ignore", r"Using `torch.compile.* global hooks")
             self._handle = register_module_forward_hook(self._hook)
 
     def turn_off(self) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from manual_bp.watcher import profile, views
+from manual_bp import profiles
+from manual_bp.watcher import views
 from manual_bp.watcher.events import EventFile
 from manual_bp.watcher.picture import Picture
 from manual_bp.watcher.snapshot import Snapshot
@@ -72,7 +73,8 @@ class Log:
         self._pictured, self._pictured_at = verdict, time.monotonic()
         with self._events.step(snapshot.step) as values:
             values.image(views.PICTURE, self._picture.png(verdict))
-        profile.save(self.folder, snapshot, verdict)
+        layers = [layer.summary() for layer in snapshot.layers]
+        profiles.save(self.folder, vars(verdict) | {"text": str(verdict)}, layers)
 
     @contextmanager
     def _flushed(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The verdict picture: its words over a heat map of the signal, by layer and step.
 
-Drawn with Pillow, at the size of TensorBoard's card. A matplotlib figure would cost as much as a
-hundred steps on a GPU.
+Drawn with Pillow, since a matplotlib figure would cost as much as a hundred steps on a GPU.
 """
 
 import io
@@ -18,9 +17,10 @@ from manual_bp.watcher.snapshot import Snapshot
 from manual_bp.watcher.verdict import Kind, Verdict
 from manual_bp.watcher.views import spread
 
-_WIDTH, _HEIGHT = 400, 300
-_LEFT, _TOP, _RIGHT, _BOTTOM = 52, 124, 312, 280  # of the heat map
-_MOST_COLUMNS = 130
+# TensorBoard shrinks a larger picture by dropping pixels, which garbles its text.
+_WIDTH, _HEIGHT = 300, 215
+_LEFT, _TOP, _RIGHT, _BOTTOM = 42, 92, 232, 200  # of the heat map
+_MOST_COLUMNS = 95
 
 _BLUE, _PALE, _RED = (33, 80, 172), (226, 240, 222), (190, 30, 40)
 _ZERO, _NON_FINITE, _INK = (20, 20, 20), (200, 40, 200), (45, 45, 45)
@@ -66,10 +66,10 @@ class Picture:
         _write(draw, (_LEFT - 4, _TOP), "output", "rt")
         _write(draw, (_LEFT - 4, (_TOP + _BOTTOM) / 2), "layers", "rm")
         _write(draw, (_LEFT - 4, _BOTTOM), "input", "rs")
-        _write(draw, (_LEFT - 12, _BOTTOM + 14), "step", "rs")
+        _write(draw, (_LEFT - 14, _BOTTOM + 12), "step", "rs")
         for index in spread(len(steps), 5):
             x = _LEFT + (index + 0.5) / len(steps) * (_RIGHT - _LEFT)
-            _write(draw, (x, _BOTTOM + 14), str(steps[index]), "ms")
+            _write(draw, (x, _BOTTOM + 12), str(steps[index]), "ms")
         _draw_legend(image, draw)
 
         file = io.BytesIO()
@@ -78,27 +78,27 @@ class Picture:
 
 
 def _draw_words(draw: ImageDraw.ImageDraw, verdict: Verdict) -> None:
-    draw.rectangle((0, 0, _WIDTH, 36), _BANNERS[verdict.kind])
-    draw.text((8, 26), verdict.kind, "white", _font(22, bold=True), "ls")
-    gain = "" if verdict.gain is None else f"gain {verdict.gain:.3g} per layer, "
-    draw.text((_WIDTH - 8, 25), f"{gain}step {verdict.step}", "white", _font(13), "rs")
-    lines = textwrap.wrap(f"{verdict.evidence} {verdict.advice}", 58, max_lines=5)
+    draw.rectangle((0, 0, _WIDTH, 24), _BANNERS[verdict.kind])
+    draw.text((6, 18), verdict.kind, "white", _font(16, bold=True), "ls")
+    gain = "" if verdict.gain is None else f"gain {verdict.gain:.3g} per layer"
+    draw.text((_WIDTH - 6, 17), gain, "white", _font(12), "rs")
+    lines = textwrap.wrap(f"{verdict.evidence} {verdict.advice}", 55, max_lines=5)
     for row, line in enumerate(lines):
-        _write(draw, (8, 53 + 15 * row), line, "ls")
+        _write(draw, (2, 37 + 12 * row), line, "ls")
 
 
 def _draw_legend(image: Image.Image, draw: ImageDraw.ImageDraw) -> None:
-    left, top, bottom = _RIGHT + 8, _TOP + 30, _BOTTOM - 38
-    _write(draw, (left, _TOP + 9), "signal over", "ls")
-    _write(draw, (left, _TOP + 23), "the output's", "ls")
+    left, top, bottom = _RIGHT + 5, _TOP + 24, _BOTTOM - 26
+    _write(draw, (left, _TOP + 7), "signal over", "ls")
+    _write(draw, (left, _TOP + 18), "the output's", "ls")
     scale = np.linspace(_FULL_COLOUR_DECADES, -_FULL_COLOUR_DECADES, 49)[:, None]
-    _paste(image, scale, (left, top, left + 12, bottom))
-    _write(draw, (left + 16, top), f"1e{_FULL_COLOUR_DECADES}", "lt")
-    _write(draw, (left + 16, (top + bottom) / 2), "1", "lm")
-    _write(draw, (left + 16, bottom), f"1e-{_FULL_COLOUR_DECADES}", "ls")
-    for y, level, label in (bottom + 8, -math.inf, "zero"), (bottom + 26, math.nan, "NaN, inf"):
-        _paste(image, np.array([[level]]), (left, y, left + 12, y + 12))
-        _write(draw, (left + 16, y + 11), label, "ls")
+    _paste(image, scale, (left, top, left + 10, bottom))
+    _write(draw, (left + 13, top), f"1e{_FULL_COLOUR_DECADES}", "lt")
+    _write(draw, (left + 13, (top + bottom) / 2), "1", "lm")
+    _write(draw, (left + 13, bottom), f"1e-{_FULL_COLOUR_DECADES}", "ls")
+    for y, level, label in (bottom + 4, -math.inf, "zero"), (bottom + 16, math.nan, "NaN, inf"):
+        _paste(image, np.array([[level]]), (left, y, left + 10, y + 10))
+        _write(draw, (left + 13, y + 9), label, "ls")
 
 
 def _paste(image: Image.Image, decades: np.ndarray, box: tuple[int, int, int, int]) -> None:
@@ -113,7 +113,7 @@ def _paste(image: Image.Image, decades: np.ndarray, box: tuple[int, int, int, in
 
 
 def _write(draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, anchor: str) -> None:
-    draw.text(at, text, _INK, _font(12), anchor)
+    draw.text(at, text, _INK, _font(10), anchor)
 
 
 @cache

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ DECADES_PER_OCTAVE = math.log10(2)
 
 @dataclass(slots=True)
 class Histogram:
-    """A tensor's magnitudes. `counts[i]` of them lie in [2**k, 2**(k + 1)), k = first_octave + i."""
+    """`counts[i]` of a tensor's magnitudes lie in [2**k, 2**(k + 1)), k = first_octave + i."""
 
     first_octave: int
     counts: list[int]
@@ -34,6 +35,11 @@ class Histogram:
     @property
     def zero_share(self) -> float:
         return self.zeros / self.size
+
+    def summary(self) -> dict[str, float | None]:
+        """Everything but the buckets, fit for JSON."""
+        apart = {"zeros": self.zeros, "nans": self.nans, "infs": self.infs}
+        return {"log10_rms": _finite_or_none(self.log10_rms), "size": self.size, **apart}
 
     def __add__(self, other: "Histogram") -> "Histogram":
         """The histogram of both tensors together."""
@@ -93,6 +99,16 @@ class Layer:
         """The gradient of the layer's largest parameter."""
         return max(self.grads.values(), key=lambda grad: grad.size, default=None)
 
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "signal": self.signal and self.signal.summary(),
+            "grad": (grad := self.weight_grad) and grad.summary(),
+            "dead_units": self.dead_units,
+            "saturated_units": self.saturated_units,
+            "update_ratio": _finite_or_none(self.update_ratio),
+        }
+
 
 @dataclass(slots=True)
 class Snapshot:
@@ -100,3 +116,7 @@ class Snapshot:
     layers: list[Layer]  # in order of execution
     bypassed: list[str] = field(default_factory=list)  # first layers that a skip goes around
     signed: dict[str, SignedHistogram] = field(default_factory=dict)  # by tag
+
+
+def _finite_or_none(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None

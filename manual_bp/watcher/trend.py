@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from manual_bp.watcher.branches import LONGEST_BRANCH
 from manual_bp.watcher.snapshot import Histogram, Layer, Snapshot
 
 # This close to its dtype's smallest number, a value is mostly rounding.
@@ -54,9 +55,7 @@ def measure(snapshot: Snapshot) -> Trend:
     # One jump at either end is no trend, and a few layers' slope must not be stretched past what
     # was really measured: the smaller of the two figures counts.
     along_trend = slope * max(1, whole[-1][0].depth - whole[0][0].depth)
-    measured = whole[0][1] - whole[-1][1]
-    if (body_alone := first_level - last_level) * slope > measured * slope:
-        measured = body_alone
+    measured = max(whole[0][1] - whole[-1][1], first_level - last_level, key=lambda x: x * slope)
     change = min(along_trend, measured, key=abs)
 
     level_with_start = [abs(level - last_level) < _DRIFT_DECADES for _, level in body]
@@ -89,8 +88,12 @@ def _main_path(layers: list[Layer], levels: np.ndarray) -> list[tuple[Layer, flo
 
 def _body(layers: list[Layer], levels: np.ndarray) -> list[tuple[Layer, float]]:
     """The main path without head and stem, whose shapes and scales are their own. May be empty."""
-    head = max((i for i, layer in enumerate(layers) if layer.has_weight), default=len(layers))
-    path = _main_path(layers[:head], levels[:head])
+    end = head = max((i for i, layer in enumerate(layers) if layer.has_weight), default=0)
+    # Without the head, nothing would fill the valley of a branch just before it. End before that.
+    nearby = levels[max(0, head - LONGEST_BRANCH) : head]
+    while end and levels[end - 1] < min(levels[head:].max(), nearby.max()) - _DRIFT_DECADES:
+        end -= 1
+    path = _main_path(layers[:end], levels[:end])
     if len(path) > 2 and path[0][0].depth == layers[0].depth:
         return path[1:]
     return path if len(path) >= 2 and path[0][0].depth < path[-1][0].depth else []

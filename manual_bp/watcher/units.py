@@ -1,5 +1,7 @@
 """Dead and saturated units. Each test gives a vector with a zero for every such unit."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 # In these, row i of the weight belongs to unit i.
@@ -14,9 +16,9 @@ def live_units(module: nn.Module | None, name: str, grad: Tensor) -> Tensor | No
     return None
 
 
-def unsaturated_units(y: Tensor) -> Tensor | None:
+def unsaturated_units(y: Any) -> Tensor | None:
     """Test the output of a sigmoid or tanh, be it a module or a function. None for any other."""
-    made_by = type(y.grad_fn).__name__
+    made_by = type(getattr(y, "grad_fn", None)).__name__
     if not made_by.startswith(("TanhBackward", "SigmoidBackward")) or y.dim() < 2:
         return None
     centred = y.detach() if made_by.startswith("Tanh") else 2 * y.detach() - 1

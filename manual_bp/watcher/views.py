@@ -61,11 +61,11 @@ def write_depth(events: EventFile, snapshot: Snapshot, group: str) -> None:
         ("signal", [layer.signal for layer in layers]),
         ("weight grad", [layer.weight_grad if layer.has_weight else None for layer in layers]),
     ):
-        _write_ridge(events, f"{group}/{when} {what}: log10, rows = layers", histograms)
-        curves[f"{group}/{when} {what}: log10 RMS by % depth"] = [
+        _write_ridge(events, f"{group}/{when} {what} (log10), rows = layers", histograms)
+        curves[f"{group}/{when} {what} log10 RMS by % depth"] = [
             part.log10_rms if part else None for part in histograms
         ]
-        curves[f"{UNITS_GROUP}/{when} {what}: zeros by % depth"] = [
+        curves[f"{UNITS_GROUP}/{when} {what} zeros by % depth"] = [
             part.zero_share if part else None for part in histograms
         ]
     for what, read in _UNIT_CURVES.items():
@@ -81,7 +81,7 @@ def spread(count: int, most: int) -> list[int]:
 _UNIT_CURVES: dict[str, Callable[[Layer], float | None]] = {
     "dead units": lambda layer: layer.dead_units,
     "saturated units": lambda layer: layer.saturated_units,
-    "log10 update/weight": lambda layer: (
+    "log10 update ratio": lambda layer: (
         math.log10(layer.update_ratio) if layer.update_ratio else None
     ),
 }

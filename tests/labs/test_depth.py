@@ -1,0 +1,133 @@
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pexpect
+import pytest
+import torch
+
+from manual_bp import nn
+from manual_bp.stacks import RECIPES
+from tests.boards import logged_steps, read_events
+
+SCRIPT = Path(__file__).parents[2] / "labs" / "06_depth.py"
+SMALL = "--depth", 3, "--steps", 3, "--stack", "tanh"
+
+
+def test_the_default_run_teaches_its_lesson(command, summaries, device):
+    shown = command("lab", "depth", "--device", device)
+
+    assert shown.returncode == 0
+    runs = {run["verdict"]: run for run in summaries().values()}
+    assert runs.keys() == {"vanishing", "exploding", "healthy"}
+    assert runs["vanishing"]["accuracy"] < 0.12
+    assert runs["healthy"]["accuracy"] >= 0.95
+    for kind, run in runs.items():
+        assert (run["format"], run["lab"], run["device"]) == (1, "depth", device)
+        assert run["gain"] == pytest.approx(run["predicted_gain"], rel=0.03)
+        assert run["seconds_per_step"] > 0
+        row = rf"{run['name']} +{run['predicted_gain']:.4f} +{run['gain']:.4f} +{kind}"
+        assert re.search(rf"{row} +{run['accuracy']:.1%}", shown.stdout)
+    assert "tensorboard --logdir runs" in shown.stdout
+
+
+@pytest.mark.parametrize("name", ["rezero", "residual-scaled"])
+def test_the_residual_recipes_learn(command, summaries, name):
+    command("lab", "depth", "--stack", name)
+    (run,) = summaries().values()
+    assert run["accuracy"] >= 0.95
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_every_stack_runs_on_our_backwards_alone(command, summaries, monkeypatch, depth):
+    native, backward = [], torch.Tensor.backward
+
+    def inspect_then_backward(loss):
+        native.append(nn.native_nodes(loss))
+        backward(loss)
+
+    monkeypatch.setattr(torch.Tensor, "backward", inspect_then_backward)
+    stacks = [f"--stack={name}" for name in RECIPES]
+    command("lab", "depth", *stacks, "--depth", depth, "--width", 7, "--steps", 2, "--device=cpu")
+    assert native == [[]] * 2 * len(RECIPES)
+    assert len(summaries()) == len(RECIPES)
+
+
+def test_overflow_is_a_result(command, summaries):
+    shown = command("lab", "depth", "--stack", "residual", "--depth", 400)
+    (run,) = summaries().values()
+    assert (shown.returncode, run["verdict"], run["accuracy"]) == (0, "non-finite", 0)
+    assert "going forward" in " ".join(shown.stdout.split())
+
+
+def test_a_rerun_gets_a_new_folder_and_the_same_numbers(command, summaries, tmp_path):
+    for seed in 5, 5, 6:
+        command("lab", "depth", *SMALL, "--seed", seed)
+    first, again, other = (
+        [point.value for point in read_events(tmp_path / "runs" / name).Scalars("3 training/loss")]
+        for name in summaries()
+    )
+    assert len(first) == 3
+    assert first == again != other
+
+
+def test_own_data_and_a_log_dir_with_odd_characters(command, tmp_path):
+    labels = np.arange(200) % 2
+    np.savez(
+        tmp_path / "[b]é.npz",
+        x=np.random.default_rng(0).random((200, 5)) + labels[:, None],
+        y=labels,
+    )
+    shown = command(
+        "lab", "depth", *SMALL, "--steps=40", "--data", "[b]é.npz", "--log-dir", "my [red] $runs"
+    )
+    assert "100.0%" in shown.stdout
+    assert "[b]é.npz" in shown.stdout
+    assert "--logdir 'my [red] $runs'" in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["--stack", "sigmoid", "--stack", "sigmod"], "no stack 'sigmod'"),
+        (["--depth", 0], "--depth"),
+        (["--lr", "nan"], "learning rate"),
+        (["--lr", -1], "learning rate"),
+        (["--stack", "tanh", "--stack", "batchnorm", "--batch", 1], "batch"),
+        (["--depth", 10**9], "GB of"),
+        (["--width", 10**6], "GB of"),
+        (["--batch", 10**10], "GB of"),
+        (["--log-dir", "file/runs"], "cannot write"),
+        (["--data", "file"], "damaged"),
+        (["--data", "absent.npz"], "no such file"),
+        (["--data", "."], "no IDX files"),
+        pytest.param(
+            ["--device", "cuda"],
+            "CUDA is not available",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU"),
+        ),
+    ],
+)
+def test_bad_input_is_one_line_and_starts_no_run(command, tmp_path, args, cause):
+    (tmp_path / "file").write_text("not data")
+    refused = command("lab", "depth", *args)
+    assert refused.returncode == 2
+    (line,) = refused.stderr.splitlines()
+    assert cause in line
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_log(tmp_path, summaries, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    args = [str(SCRIPT), "--stack=tanh", "--depth=20", "--steps=100000"]
+    terminal = pexpect.spawn(sys.executable, args, cwd=tmp_path, encoding="utf-8", timeout=120)
+    terminal.expect(r"[1-9]\d+/100000")
+    terminal.sendintr()
+    assert "Traceback" not in terminal.read()
+    terminal.close()
+
+    assert terminal.exitstatus == 130
+    ((folder, run),) = summaries().items()
+    assert (run["verdict"], run["accuracy"]) == ("healthy", None)
+    assert logged_steps(tmp_path / "runs" / folder, "signal/head")[:8] == list(range(8))
