@@ -37,8 +37,11 @@ def pow(input: Tensor | float, exponent: Tensor | float) -> Tensor:
     if not isinstance(exponent, Tensor):
         return call_in_float32(layers.Power, _as_tensor(input, exponent), exponent, kept=ON_CUDA)
     if not isinstance(input, Tensor):
-        input = torch.full_like(exponent, input, dtype=(exponent.detach() * input).dtype)
-    return call(layers.Pow, input, exponent)
+        dtype = (exponent.detach() * input).dtype
+        input = torch.full((), input, dtype=dtype, device=exponent.device)
+    if input.dtype != exponent.dtype:
+        return call(layers.Pow, input, exponent)
+    return call_in_float32(layers.Pow, input, exponent, kept=ON_CUDA)
 
 
 def exp(input: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ def rms_norm(
     w, _ = _affine("rms_norm", input, weight, None, normalized_shape, x.shape[-1:])
     if eps is None:
         eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
-    y = call_in_float32(layers.RMSNorm, x, w, eps)
+    y = call_in_float32(layers.RMSNorm, x, w, eps, kept=ON_CUDA)
     return y if x is input else in_shape(y, *input.shape)
 
 

@@ -1,5 +1,7 @@
 """Every row of the table has the right first derivative, and no wrong second one."""
 
+import inspect
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -8,10 +10,6 @@ from manual_bp import layers
 from manual_bp.layers.table import LAYERS
 from tests.layers.agreement import assert_same, cast, results, tensors, upstream
 
-FIRST_ORDER_ONLY = {
-    *("rms_norm", "layer_norm", "batch_norm", "batch_norm_eval", "group_norm"),
-    *("lstm", "gru", "scaled_dot_product_attention"),
-}
 # Gradients that come for free: a view of dy, or the signal at the end of the walk through time.
 BY_PRODUCTS = {"cat": 1, "rnn": 1, "gru": 1, "lstm": 2}
 
@@ -57,7 +55,7 @@ def test_gradcheck(layer):
 
 
 def test_second_derivative_is_right_or_refused(layer):
-    if layer.name in FIRST_ORDER_ONLY:
+    if "@first_order_only" in inspect.getsource(layer.function):
         with pytest.raises(NotImplementedError, match=f"{layer.function.__name__} has no second"):
             torch.autograd.gradgradcheck(repeatable(layer), layer.inputs(2))
     else:

@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs" / "layers.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("example", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL))
+def test_example_runs(example):
+    exec(example, {})
+
+
+def test_the_formulas_are_the_tables(command):
+    result = command("explain", "--markdown")
+    assert PAGE.endswith(f"\n\n{result.stdout}"), "refresh it: manual-bp explain --markdown"
