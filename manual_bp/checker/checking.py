@@ -1,6 +1,8 @@
 """`check`: run the probes in order, and gather what they find."""
 
+import io
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import redirect_stdout
 from typing import Any
 
 from manual_bp.checker.exam import Exam
@@ -50,7 +52,10 @@ def check(
         try:
             if obstacle := _obstacle(subject):
                 return Report(subject.name, [obstacle], [])
-            return _examine(Exam(subject, reference), order, ignored)
+            exam = Exam(subject, reference)
+            # A print in the user's code has been seen by now, and would repeat hundreds of times.
+            with redirect_stdout(io.StringIO()):
+                return _examine(exam, order, ignored)
         finally:
             subject.outside.restore()
 
@@ -58,7 +63,7 @@ def check(
 def _obstacle(subject: Subject) -> Finding | None:
     """Why there is nothing to measure, if there is not."""
     try:
-        outputs = subject.first_run().outputs
+        outputs = subject.first_run(subject.example).outputs
     except Exception as error:
         return Finding("crash", None, f"On the example, the forward raises {cause(error)}")
     if not subject.wanted:

@@ -1,5 +1,6 @@
 """Measurements of one wrong gradient, for the diagnoses to test their explanations on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,13 +26,15 @@ class Diagnosis:
 class Evidence:
     """Some entries of the gradient for `name`: what was claimed, and what is true."""
 
-    def __init__(self, trial: Trial, name: str, setting: str = "") -> None:
+    def __init__(
+        self, trial: Trial, name: str, setting: str = "", entries: Iterable[int] = ()
+    ) -> None:
         self.trial, self.name, self.setting = trial, name, setting
         self.exam, self.x = trial.exam, trial.point[name]
         self.gradient = trial.claimed[name]
 
         self.indices, measurements, columns = [], [], []
-        for index in self._choose_entries():
+        for index in entries or self._choose_entries():
             direction, unit = self.direction(index), trial.unit(name).flatten()[index].item()
             slope, rates = settle(trial.ladder(direction))
             slope = trial.expected_slope(direction) or slope
@@ -119,7 +122,7 @@ class Evidence:
         return (
             f"Worst entry{'' if self.x.numel() <= _WHOLE else ' sampled'}: "
             f"at {entry(self.name, index, self.x.shape)} = {self.x.flatten()[index]:.5g} "
-            f"the gradient is {self.claimed[row]:.5g}, should be {self.true[row] + 0:.5g}."
+            f"the gradient is {self.claimed[row]:z.5g}, should be {self.true[row]:z.5g}."
         )
 
     @property

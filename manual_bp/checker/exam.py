@@ -39,12 +39,10 @@ class Exam:
         self._negligible: dict[str, float] = {}
 
         self.given_dtype: torch.dtype = subject.example[subject.wanted[0]].dtype
-        self.work_at(self._best_point())
-
-    def work_at(self, point: Point) -> None:
-        self.point = point
-        self.dtype: torch.dtype = point[self.subject.wanted[0]].dtype
-        self.precision = self.precision_of(self.subject, point)
+        self.point = self._best_point()
+        self.dtype: torch.dtype = self.point[subject.wanted[0]].dtype
+        self.reference_dtype = self.dtype
+        self.precision = self.precision_of(subject, self.point)
         """The dtype whose rounding the outputs show, which may be coarser than their own."""
         self.eps: float = torch.finfo(self.precision).eps
 
@@ -165,9 +163,11 @@ class Exam:
         near = self.near(trial)
         return near if near and near.verdict([name], directions=3) is Verdict.WRONG else None
 
+    def run_reference(self, point: Point) -> Run | None:
+        return self.reference and self.reference.attempt(cast(point, self.reference_dtype))
+
     def reference_gradients(self, point: Point, upstream: Tensor) -> dict[str, Tensor] | None:
-        run = self.reference and self.reference.attempt(point)
-        if run:
+        if run := self.run_reference(point):
             with suppress(Exception):
                 return run.backward(upstream)
         return None

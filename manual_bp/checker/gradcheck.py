@@ -1,5 +1,7 @@
 """The verdict of torch.autograd.gradcheck, and why it differs from ours when it does."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -21,11 +23,12 @@ _BLIND_SPOTS = {
     "unsaved-tensor": "it does not look at ctx",
     "dtype": "it tries float64 only, and allows an error of 0.1%",
     "not-finite": "it tries the example's values only, and in float64",
+    "inconclusive": "it does not ask whether its differences mean anything",
     "second-order": "it checks first derivatives only",
 }
 
 
-def run_gradcheck(exam: Exam) -> bool | None:
+def run_gradcheck(exam: Exam, **options: Any) -> bool | None:
     """Its verdict on the example in float64, or None where that would be slow."""
     subject = exam.subject
     point = cast(exam.point, torch.float64)
@@ -37,7 +40,7 @@ def run_gradcheck(exam: Exam) -> bool | None:
         return tuple(subject.call(copied(point | dict(zip(subject.wanted, tensors, strict=True)))))
 
     try:
-        return torch.autograd.gradcheck(call, inputs, raise_exception=False)
+        return torch.autograd.gradcheck(call, inputs, raise_exception=False, **options)
     except Exception:
         return False
 
@@ -72,4 +75,8 @@ def _why_it_fails(exam: Exam) -> str:
         return "the example lies on a kink or a tie, where more than one gradient is valid"
     if exam.reference:
         return "the gradient follows the reference, not the differences that gradcheck takes"
-    return "its fixed step of 1e-6 is not accurate here, or it passes None as an upstream gradient"
+    if not exam.base.defined.all():
+        return "some outputs are not finite, and it takes differences of those too"
+    if run_gradcheck(exam, check_undefined_grad=False):
+        return "it also runs backward with None for every upstream gradient"
+    return "differences at its fixed step of 1e-6 are not accurate here"

@@ -142,22 +142,22 @@ class Subject:
         except Exception:
             return None
 
-    def first_run(self) -> "Run":
-        """Run the example, and learn which outputs count and what else the call writes to."""
+    def first_run(self, point: Point) -> "Run":
+        """Run once, and learn which outputs count and what else the call writes to."""
         watcher = OutsideTensors()
         try:
-            run = self.run(self.example, handler=watcher)
+            run = self.run(point, handler=watcher)
         finally:
             watcher.forget_unchanged()
             self.outside = watcher
         self.used_outputs = [i for i, y in enumerate(run.outputs) if y.requires_grad] or None
-        return self.run(self.example)
+        return run
 
     def standing_in(self, reference: Callable[..., Any]) -> "Subject":
         """The reference, called as this subject is. A Module takes the parameters it shares."""
         twin = copy.copy(self)
         twin.target = _private_copy(reference) if isinstance(reference, nn.Module) else reference
-        twin.outside = OutsideTensors()
+        twin.outside, twin.used_outputs = OutsideTensors(), None
         keys = reference.state_dict() if isinstance(reference, nn.Module) else {}
         if missing := [n for n, key in self.state.items() if n in self.wanted and key not in keys]:
             raise BadInput(f"the reference must be a Module with a parameter {missing[0]!r} too")

@@ -1,5 +1,6 @@
 """Calls other than the example: other values, other sizes, repeated indices."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from manual_bp.checker.draws import magnitudes
 from manual_bp.checker.exam import Exam
+from manual_bp.checker.slopes import FLOAT64_EPS
 from manual_bp.checker.subject import Point, is_float
 from manual_bp.checker.tracing import is_dense
 from manual_bp.checker.wording import listed
@@ -16,7 +18,7 @@ Recipe = Callable[[Tensor], Tensor]
 
 _MOST_TRIED_ALONE = 4
 _SMALL = 20_000
-"""Examples with more entries than this are not made much larger."""
+"""No call is grown to more entries than this, unless the example is nearly as large."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def other_values(exam: Exam) -> Iterator[Variant]:
         ("5 times as large", lambda x: 5 * x, inputs),
         ("of size about 0.01", lambda x: 0.01 * draws.weights(x), inputs),
     ]
-    if exam.precision == torch.float64:
+    if exam.eps == FLOAT64_EPS:
         recipes += [
             ("of size about 100", lambda x: 100 * draws.normal(x), inputs),
             ("of size about 1000", lambda x: 1000 * draws.normal(x), inputs),
@@ -141,6 +143,13 @@ def _shapes(exam: Exam) -> dict[str, torch.Size]:
 
 
 def _resized(exam: Exam, places: list[tuple[str, int]], size: int) -> Iterator[Variant]:
+    shapes = _shapes(exam)
+    entries = sum(
+        math.prod(size if (name, dim) in places else n for dim, n in enumerate(shape))
+        for name, shape in shapes.items()
+    )
+    if entries > max(_SMALL, 3 * sum(shape.numel() for shape in shapes.values())):
+        return
     point = dict(exam.point)
     for name, dim in places:
         x = point[name]
@@ -154,8 +163,8 @@ def _resized(exam: Exam, places: list[tuple[str, int]], size: int) -> Iterator[V
             if name in exam.domain.symmetric and x.shape[-1] != x.shape[-2]:
                 return
             point[name] = exam.domain.into(name, scaled).to(x.dtype)
-    shapes = listed(f"{name} of shape {list(point[name].shape)}" for name in changed)
-    yield Variant(point, f"with {shapes}")
+    described = listed(f"{name} of shape {list(point[name].shape)}" for name in changed)
+    yield Variant(point, f"with {described}")
 
 
 def is_index(value: object) -> bool:

@@ -52,7 +52,7 @@ def diagnose(evidence: Evidence) -> Finding:
         )
         opening = f"The {verdict} right, the one for {name} is not."
     else:
-        opening = f"The gradient for {name} is wrong on the example."
+        opening = f"The gradient for {name} is wrong."
     target = exam.subject.target
     line = found.line or (definition(target.backward) if is_function(target) else "")
     message = f"{opening} {found.explanation}\n{evidence.worst_entry()}{look_at(line)}"

@@ -72,8 +72,11 @@ def held_constant(evidence: Evidence) -> Diagnosis | None:
         cut = next(ladder(curve, trial.outputs, trial.upstream, trial.eps), (None,))[0]
         margin = trial.tolerance * true.size + 3 * true.error
         if cut and cut.size and abs(cut.value - claim) < margin < abs(true.value - claim) / 20:
+            # Entry by entry there is one path with one slope, unless the forward adds branches.
+            skipped_branch = step.operation.name in ("add", "sub") and what.startswith("operand")
+            local = evidence.is_elementwise and not skipped_branch
             return Diagnosis(
-                "missing-path",
+                "wrong-slope" if local else "missing-path",
                 f"It is the gradient that you get if {what} in the forward is a constant. But "
                 f"that depends on {evidence.name} too, and the path through it adds a term.",
                 step.line,

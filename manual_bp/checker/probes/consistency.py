@@ -35,7 +35,7 @@ def _change(
             return name, f"{name} gets no gradient."
         worst = int((got - finite(expected)).abs().argmax())
         place = entry(name, worst, usual[name].shape)
-        return name, f"the gradient for {place} is {got[worst]:.5g}, not {expected[worst]:.5g}."
+        return name, f"the gradient for {place} is {got[worst]:z.5g}, not {expected[worst]:z.5g}."
     return None
 
 
@@ -62,9 +62,9 @@ def two_forwards(exam: Exam) -> Iterator[Finding]:
     for other in filter(exam.accepted, points):
         if change := _change(trial, partial(interrupted_by, other)):
             message = (
-                "Each call is right alone, but a second forward overwrites something that the "
-                "first one's backward needs, as when a layer is used twice. Keep it on ctx, not in "
-                f"a class attribute, a global or a shared buffer. After a second forward, {change[1]}"
+                f"After a second forward, as when a layer is used twice, {change[1]}\nThe second "
+                "call overwrites something that the first one's backward needs. Keep it on ctx, "
+                "not in a class attribute, a global or a shared buffer."
             )
             yield Finding("shared-state", change[0], message)
             return
@@ -91,8 +91,8 @@ def grad_subsets(exam: Exam) -> Iterator[Finding]:
                 else f"{listed(rest)} does not require"
             )
             message = (
-                "Look at each use of ctx.needs_input_grad and requires_grad. "
-                f"When {when} grad, {change[1]}"
+                f"When {when} grad, {change[1]}\n"
+                "Look at each use of ctx.needs_input_grad and requires_grad."
             )
             yield Finding("needs-grad", change[0], message)
             return
@@ -111,8 +111,8 @@ def unused_outputs(exam: Exam) -> Iterator[Finding]:
         usual = gradients(used, torch.zeros_like)
         if change := _change(trial, partial(gradients, used, lambda _: None), usual):
             message = (
-                "After ctx.set_materialize_grads(False), backward gets None for an unused output. "
-                f"When only output {used} is used, {change[1]}"
+                f"When only output {used} is used, {change[1]}\n"
+                "After ctx.set_materialize_grads(False), backward gets None for the others."
             )
             yield Finding("missing-path" if change[0] else "crash", change[0], message)
             return
@@ -160,7 +160,7 @@ def input_layouts(exam: Exam) -> Iterator[Finding]:
                     continue
                 trial = exam.trial(base.point | {name: lay_out(base.point[name]).contiguous()})
             if trial and (change := _layout_change(trial, name, lay_out)):
-                message = f"{_ADVICE} When {name} is {description}, {change}"
+                message = f"When {name} is {description}, {change}\n{_ADVICE}"
                 yield Finding("layout", name, message)
                 return
 
@@ -200,6 +200,6 @@ def upstream_layouts(exam: Exam) -> Iterator[Finding]:
         if lay_out is _expanded and exam.writes_upstream:
             continue
         if change := _change(trial, partial(gradients, lay_out, False), gradients(lay_out, True)):
-            message = f"{_ADVICE} When the upstream gradient is {description}, {change[1]}"
+            message = f"When the upstream gradient is {description}, {change[1]}\n{_ADVICE}"
             yield Finding("layout", change[0], message)
             return

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from manual_bp.checker.exam import Exam
 from manual_bp.checker.report import Finding
-from manual_bp.checker.slopes import is_bounded, rms, settle
+from manual_bp.checker.slopes import FLOAT64_EPS, is_bounded, rms, settle
 from manual_bp.checker.subject import Point, cast, shifted
 from manual_bp.checker.tracing import Recording, Step, tensors_in
 from manual_bp.checker.trial import Trial, Verdict
@@ -23,7 +23,7 @@ from manual_bp.checker.wording import dtype_name, entry, listed, look_at
 def at_ties(exam: Exam) -> Iterator[Finding]:
     """Moving all tied entries as one crosses no kink, so every valid subgradient agrees there."""
     names = exam.subject.wanted
-    if exam.faulty or not exam.hand_written or exam.precision != torch.float64:
+    if exam.faulty or not exam.hand_written or exam.eps > FLOAT64_EPS:
         return
     for value in (0.625, 0.0):
         ties = {name: torch.full_like(exam.point[name], value) for name in names}

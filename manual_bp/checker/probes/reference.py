@@ -8,7 +8,7 @@ import torch
 from manual_bp.checker.exam import Exam
 from manual_bp.checker.report import Finding
 from manual_bp.checker.slopes import finite, rms
-from manual_bp.checker.subject import Run, Subject
+from manual_bp.checker.subject import Run, Subject, cast
 from manual_bp.checker.variants import Variant, other_values
 from manual_bp.checker.wording import cause, entry
 from manual_bp.errors import BadInput
@@ -18,15 +18,11 @@ def matches_reference(exam: Exam) -> Iterator[Finding]:
     reference = exam.reference
     if reference is None:
         return
-    try:
-        reference.first_run()
-    except Exception as error:
-        raise BadInput(f"the reference fails on the example with {cause(error)}") from None
-    if not reference.attempt(exam.point):
-        exam.work_at(exam.subject.example)
-    exam.eps = max(exam.eps, torch.finfo(exam.precision_of(reference, exam.point)).eps)
+    exam.reference_dtype = _dtype_for(exam, reference)
+    precision = exam.precision_of(reference, cast(exam.point, exam.reference_dtype))
+    exam.eps = max(exam.eps, torch.finfo(precision).eps)
     for variant in chain([Variant(exam.point, "on the example")], other_values(exam)):
-        if difference := _difference(exam, reference, variant):
+        if difference := _difference(exam, variant):
             if exam.is_random:
                 exam.reference = None
                 exam.notes.append("The reference draws other random numbers, so it was not used.")
@@ -35,8 +31,19 @@ def matches_reference(exam: Exam) -> Iterator[Finding]:
             return
 
 
-def _difference(exam: Exam, reference: Subject, variant: Variant) -> str | None:
-    ours, theirs = exam.subject.run(variant.point), reference.attempt(variant.point)
+def _dtype_for(exam: Exam, reference: Subject) -> torch.dtype:
+    for dtype in (exam.dtype, torch.float32, exam.given_dtype):
+        try:
+            reference.first_run(cast(exam.point, dtype))
+        except Exception as error:
+            failure = cause(error)
+        else:
+            return dtype
+    raise BadInput(f"on the example, the reference raises {failure}")
+
+
+def _difference(exam: Exam, variant: Variant) -> str | None:
+    ours, theirs = exam.subject.run(variant.point), exam.run_reference(variant.point)
     on_example = variant.point is exam.point
     if theirs is None:
         return None

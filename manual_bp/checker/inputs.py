@@ -1,0 +1,122 @@
+"""An example call for a loaded Function: typed as text, found beside it, or guessed."""
+
+import ast
+import inspect
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from manual_bp.checker.loading import Loaded, users_code
+from manual_bp.checker.subject import Subject, parameters_of
+from manual_bp.checker.wording import cause
+from manual_bp.errors import BadInput
+
+MOST_ENTRIES = 10_000_000
+_MOST_GUESSES = 3000
+_TENSOR = re.compile(r"(scalar|[0-9]+(?:x[0-9]+)*)(?::(positive|const|index([1-9][0-9]{0,8})))?")
+
+_FIRST_GUESSES = ["4x3", "4x3:positive", "3x3", "3", "2x3x4", "2x3x5x5"]
+_LATER_GUESSES = ["3", "3x5", "5x3", "5", "4:index3", "=0.5", "=1", "scalar", "4", "3x3", "4x3x3x3"]
+_BY_ANNOTATION = {"int": ["=1", "=2", "=0"], "float": ["=0.5"], "bool": ["=True"]}
+
+
+def example_call(loaded: Loaded, typed: Sequence[str]) -> tuple[tuple[Any, ...], str]:
+    """The arguments, and a sentence on where they came from."""
+    required = _required(loaded.target)
+    if typed:
+        if len(typed) < len(required):
+            names = ", ".join(parameter.name for parameter in required)
+            raise BadInput(
+                f"{loaded.name} takes {len(required)} inputs ({names}), not {len(typed)}"
+            )
+        return tuple(map(parse, typed)), f"Inputs: {' '.join(typed)}."
+    if (found := _beside(loaded)) is not None and len(found) >= len(required):
+        return found, "Inputs: from example_inputs."
+    guess = _guess(loaded)
+    options = " ".join(f"--input {text}" for text in guess)
+    return tuple(map(parse, guess)), f"Inputs were guessed: {options}"
+
+
+def parse(text: str) -> Any:
+    """A tensor such as 4x3, 4x3:positive, 4x3:const or 6:index5; or a plain value such as =2."""
+    if match := _TENSOR.fullmatch(text):
+        sizes, flavour, below = match.groups()
+        shape = [] if sizes == "scalar" else [int(size) for size in sizes.split("x")]
+        if math.prod(max(size, 1) for size in shape) > MOST_ENTRIES:
+            raise BadInput(f"the input {text} has more than {MOST_ENTRIES:,} entries")
+        if below:
+            return torch.randint(int(below), shape)
+        values = 0.05 + 0.9 * torch.rand(shape) if flavour == "positive" else torch.randn(shape)
+        return values.requires_grad_(flavour != "const")
+    try:
+        return ast.literal_eval(text.removeprefix("="))
+    except (ValueError, SyntaxError, TypeError):
+        raise BadInput(
+            f"cannot read the input {text!r}; write a tensor as 4x3, scalar, 4x3:positive, "
+            "4x3:const or 6:index5, and a plain value as =2, 0.5 or None"
+        ) from None
+
+
+def _required(target: Any) -> list[inspect.Parameter]:
+    return [p for p in parameters_of(target) if p.default is p.empty]
+
+
+def _beside(loaded: Loaded) -> tuple[Any, ...] | None:
+    """`example_inputs` on the target or in its file: values, a function, or a dict of either."""
+    found = getattr(loaded.target, "example_inputs", getattr(loaded.module, "example_inputs", None))
+    with users_code("example_inputs"):
+        found = found() if callable(found) else found
+        if isinstance(found, Mapping):
+            found = found.get(loaded.name, found.get(loaded.target))
+            found = found() if callable(found) else found
+    if found is None or isinstance(found, Tensor):
+        return None if found is None else (found,)
+    if not isinstance(found, tuple | list):
+        raise BadInput(f"example_inputs must give a tuple of arguments, not {type(found).__name__}")
+    return tuple(found)
+
+
+def _guess(loaded: Loaded) -> list[str]:
+    """The first likely call that both passes accept; or else the first that the forward does."""
+    forward_only, complaint = None, ""
+    for texts in itertools.islice(_likely_calls(_required(loaded.target)), _MOST_GUESSES):
+        subject = Subject(loaded.target, [parse(text) for text in texts], {}, seed=0)
+        try:
+            run = subject.run(subject.example)
+            if not run.values().isfinite().all():
+                continue
+        except Exception as error:
+            complaint = complaint or f"; with {' '.join(texts)} it raises {cause(error)}"
+            continue
+        forward_only = forward_only or texts
+        try:
+            gradients = run.backward(1 + torch.rand_like(run.values()))
+        except Exception:
+            continue
+        # A later argument without a gradient is probably a target or a setting.
+        unused = {name for name, dx in gradients.items() if not dx.any()} - {subject.positional[0]}
+        return [
+            f"{text}:const" if name in unused and ":" not in text else text
+            for name, text in zip(subject.positional, texts, strict=True)
+        ]
+    if forward_only is None:
+        raise BadInput(
+            f"found no inputs that {loaded.name} accepts, so pass --input or define example_inputs"
+            + complaint.replace("\n  ", ", at ")
+        )
+    return forward_only
+
+
+def _likely_calls(parameters: list[inspect.Parameter]) -> Iterator[list[str]]:
+    def choices(parameter: inspect.Parameter, first: str) -> list[str]:
+        annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+        return _BY_ANNOTATION.get(str(annotation)) or [first, *_LATER_GUESSES]
+
+    for first in _FIRST_GUESSES:
+        calls = itertools.product([first], *(choices(p, first) for p in parameters[1:]))
+        yield from map(list, itertools.islice(calls, _MOST_GUESSES // len(_FIRST_GUESSES)))
