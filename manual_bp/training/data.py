@@ -1,6 +1,6 @@
 """Classification data: by name or from the user's files, checked, split and standardised."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +30,10 @@ class Data:
         return self.x[0].numel()
 
     def to(self, device: torch.device) -> "Data":
-        tensors = {name: part for name, part in vars(self).items() if isinstance(part, Tensor)}
-        return replace(self, **{name: part.to(device) for name, part in tensors.items()})
+        x, y, held_x, held_y = (
+            part.to(device) for part in (self.x, self.y, self.held_out_x, self.held_out_y)
+        )
+        return Data(x, y, held_x, held_y, self.classes)
 
 
 def load(source: str) -> Data:

@@ -32,7 +32,8 @@ _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0
 def read_npz(path: Path) -> list[Part]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            require_memory("it", sum(member.file_size for member in archive.zip.infolist()))
+            members = archive.zip.infolist() if archive.zip else []
+            require_memory("it", sum(member.file_size for member in members))
             names = archive.files
             if sorted(names) == _UNNAMED:
                 return [(archive["arr_0"], archive["arr_1"])]

@@ -42,7 +42,7 @@ def progress(name: str, total: int) -> Iterator[Callable[[], None]]:
 
 def results_table(results: Sequence[Result], heading: str = "stack") -> None:
     """Theory beside measurement, both at the first step, and how well each run learnt."""
-    rows = []
+    rows: list[Sequence[str | Text]] = []
     for result in results:
         first = result.verdicts[0]
         gains = ("-" if g is None else f"{g:.4f}" for g in (result.run.predicted_gain, first.gain))

@@ -59,6 +59,7 @@ def _take_steps(step: Step, log: Log, result: Result) -> None:
                 continue
 
             snapshot = collected.read(number)
+            del collected  # it holds the gradients
             verdict = judge(snapshot)
             log.write(snapshot, verdict)
             losses = torch.stack(unread_losses).tolist()

@@ -13,7 +13,7 @@ from torch.autograd.graph import Node
 LONGEST_BRANCH = 8  # layers; more than that between a fork and its sum is a main path
 
 
-def bypassed_layers(outputs: dict[str, Node], later: Node) -> list[str]:
+def bypassed_layers(outputs: dict[str, Node], later: Node | None) -> list[str]:
     """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
 
     @cache

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+Key = tuple[int, str]
+
 
 class Receiver(Protocol):
-    def receive(self, module_key: tuple[int, str], signal: Tensor) -> None: ...
+    def receive(self, module_key: Key, signal: Tensor) -> None: ...
 
 
 receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
@@ -17,7 +19,7 @@ receivers: weakref.WeakSet[Receiver] = weakref.WeakSet()
 def tapped(module: nn.Module, output: Any) -> Any:
     """`output`, with a tap on each tensor that the backward pass will reach."""
     parameter = _first_parameter(module)
-    if parameter is None or type(parameter) is not nn.Parameter:
+    if parameter is None:
         return output
     if isinstance(output, Tensor) and output.requires_grad:
         return _Tap.apply(output, parameter.detach(), type(module).__name__)
@@ -28,10 +30,10 @@ def tapped(module: nn.Module, output: Any) -> Any:
     return output
 
 
-def module_key(module: nn.Module) -> tuple[int, str] | None:
+def module_key(module: nn.Module) -> Key | None:
     """What a tap knows its module by. A name or an id would make each block compile anew."""
     parameter = _first_parameter(module)
-    if parameter is None or type(parameter) is not nn.Parameter:
+    if parameter is None:
         return None
     # The class tells an embedding from the head that it is tied to.
     return parameter.data_ptr(), type(module).__name__
@@ -39,7 +41,8 @@ def module_key(module: nn.Module) -> tuple[int, str] | None:
 
 def _first_parameter(module: nn.Module) -> nn.Parameter | None:
     for parameter in module._parameters.values():
-        if parameter is not None:
+        # A sharded or lazy parameter has no address.
+        if type(parameter) is nn.Parameter:
             return parameter
     return None
 

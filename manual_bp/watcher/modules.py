@@ -1,8 +1,9 @@
 """Find a model's layers, under PyTorch's own names."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from torch import nn
 
@@ -19,42 +20,76 @@ class Owner:
 
     name: str
     module: weakref.ref[nn.Module]
+    is_watched: bool
+    stacked: Sequence[str]  # the layers that it stands for, if it is not one itself
     holders: list[tuple[str, weakref.ref[nn.Module]]] = field(default_factory=list)
+    tied: tuple[str, ...] = ()  # its parameters that go by an earlier name
 
     def parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
-        """Looked up afresh, since lazy modules and FSDP replace theirs."""
+        """Looked up afresh, since FSDP swaps a module's parameters during each step."""
         for prefix, holder in self.holders:
             if (module := holder()) is not None:
                 for name, parameter in module._parameters.items():
-                    if parameter is not None:
+                    if parameter is not None and not nn.parameter.is_lazy(parameter):
                         yield prefix + name, parameter
 
 
 @dataclass(slots=True)
 class Modules:
-    owners: dict[int, Owner]  # by the module's id, in order of definition
-    leaves: set[int]  # the ids of the modules without children
+    """All by their ids."""
+
+    root: int
+    owners: dict[int, Owner] = field(default_factory=dict)  # in order of definition
+    leaves: set[int] = field(default_factory=set)
 
 
-def find_modules(model: nn.Module) -> Modules:
-    found = Modules({}, set())
-    seen: set[int] = set()
+class Selection:
+    """A model, and which of its layers to watch."""
 
-    def visit(module: nn.Module, prefix: str, owner: Owner | None) -> None:
+    def __init__(self, model: nn.Module, include: Sequence[str]) -> None:
+        self.stacked: dict[int, Sequence[str]] = {}
+        self._model = weakref.ref(model)
+        self._include = include
+
+    def includes(self, name: str) -> bool:
+        return not self._include or any(fnmatchcase(name, glob) for glob in self._include)
+
+    def find(self) -> Modules:
+        model = self._model()
+        found = Modules(id(model))
+        if model is not None:
+            self._visit(model, "", model, "", found, set())
+        return found
+
+    def _visit(
+        self,
+        module: nn.Module,
+        prefix: str,
+        owning: nn.Module,
+        owning_prefix: str,
+        found: Modules,
+        seen: set[int],
+    ) -> None:
         seen.add(id(module))
-        if owner is None or not isinstance(module, _HOLDERS):
-            owner = Owner(prefix[:-1] or ROOT_NAME, weakref.ref(module))
-        if any(parameter is not None for parameter in module._parameters.values()):
+        if not isinstance(module, _HOLDERS):
+            owning, owning_prefix = module, prefix
+        if parameters := {name: p for name, p in module._parameters.items() if p is not None}:
+            if (key := id(owning)) not in found.owners:
+                name, stacked = owning_prefix[:-1] or ROOT_NAME, self.stacked.get(key, ())
+                is_watched = self.includes(name) and not stacked
+                found.owners[key] = Owner(name, weakref.ref(owning), is_watched, stacked)
+            owner = found.owners[key]
             owner.holders.append((prefix, weakref.ref(module)))
-            found.owners[id(owner.module())] = owner
+            for name, parameter in parameters.items():
+                if id(parameter) in seen:
+                    owner.tied += (prefix + name,)
+                seen.add(id(parameter))
         if not module._modules:
             found.leaves.add(id(module))
         for name, child in module._modules.items():
             if child is not None and id(child) not in seen:
-                visit(child, prefix if name in _WRAPPERS else f"{prefix}{name}.", owner)
-
-    visit(model, "", None)
-    return found
+                below = prefix if name in _WRAPPERS else f"{prefix}{name}."
+                self._visit(child, below, owning, owning_prefix, found, seen)
 
 
 def unwrap(model: nn.Module) -> nn.Module:

@@ -5,7 +5,7 @@ import weakref
 
 from torch import nn
 
-from manual_bp.watcher import sharding, trend
+from manual_bp.watcher import trend
 from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.log import Log
 from manual_bp.watcher.replay import LastCall
@@ -13,7 +13,7 @@ from manual_bp.watcher.schedule import next_logged
 from manual_bp.watcher.sentinel import Sentinel
 from manual_bp.watcher.snapshot import Snapshot
 from manual_bp.watcher.steps import Steps
-from manual_bp.watcher.updates import Updates, update_ratios
+from manual_bp.watcher.updates import Updates
 from manual_bp.watcher.verdict import Verdict, judge
 
 
@@ -31,10 +31,10 @@ class Recorder:
         self._pending: Snapshot | None = None
         self._updates: Updates | None = None
         self._sentinel: Sentinel | None = None
-        self._sharded = self._warned = False
+        self._warned = False
         self._last_call = LastCall(model)
         self._steps = Steps(model, self)
-        capture.on_signal = self._on_signal
+        capture.after_signal = self._on_signal
         capture.start()
 
     def close(self) -> None:
@@ -50,21 +50,19 @@ class Recorder:
     def gradients_ready(self, passes: int, updated: frozenset[int]) -> None:
         self._capture.end_pass()
         if self._step >= self._due:
-            self._pending = self._read(passes)
+            self._read(passes, updated)
         elif self._sentinel and self._sentinel.is_tripped():
-            self._pending = self._read_after_replay()
-        if not self._steps.provisional:
-            self._capture.pause()
-        if self._pending and updated:
-            self._updates = Updates(self._capture.weights(among=updated))
+            self._replay()
+            self._read(passes, updated)
+        if self._capture.listening and not self._steps.provisional:
+            self._capture.stop()
 
     def step_done(self) -> None:
         snapshot, updates = self._pending, self._updates
         self._pending = self._updates = None
         if snapshot:
             if updates:
-                norms = updates.log10_norms()
-                ratios = update_ratios(sharding.gather(norms) if self._sharded else [norms])
+                ratios = updates.ratios()
                 for layer in snapshot.layers:
                     layer.update_ratio = ratios.get(layer.name)
             self._publish(snapshot)
@@ -79,10 +77,11 @@ class Recorder:
     def step_skipped(self) -> None:
         # A scaler halves its scale at each overflow. Once that is down to 1, it is not the cause.
         if self._steps.loss_scale <= 1 and not self._is_non_finite():
-            snapshot = self._read_after_replay()
-            if snapshot and not _grads_are_finite(snapshot):
-                self._pending = snapshot
+            self._replay()
+            self._read(1, frozenset())
+            if self._pending and not _grads_are_finite(self._pending):
                 self.step_done()
+            self._pending = None
         self._begin_step()
 
     def loss_scaled(self) -> None:
@@ -102,7 +101,7 @@ class Recorder:
         self._last_call.forget()
         if self._step >= self._due:
             self._capture.start()
-        else:
+        elif self._capture.listening:
             self._capture.stop()
 
     def _on_signal(self) -> None:
@@ -110,21 +109,20 @@ class Recorder:
         if self._steps.passes:
             self._steps.passes.announce()
 
-    def _read(self, passes: int) -> Snapshot | None:
+    def _read(self, passes: int, updated: frozenset[int]) -> None:
         collected = self._capture.collect(self._steps.grad_scale, passes)
-        self._sharded = collected.sharded
         snapshot = collected.read(self._start + self._step)
         finite = _grads_are_finite(snapshot)
-        if not trend.signals(snapshot) or (not finite and self._steps.loss_scale > 1):
-            return None
-        self._sentinel = Sentinel(self._capture.owners(), self._sharded) if finite else None
-        return snapshot
+        # An overflow under a scaler is the scaler's business: it skips the step.
+        if trend.signals(snapshot) and (finite or self._steps.loss_scale <= 1):
+            self._pending = snapshot
+            self._updates = Updates(collected, updated) if updated else None
+            self._sentinel = Sentinel(collected.parameters, collected.sharded) if finite else None
 
-    def _read_after_replay(self) -> Snapshot | None:
+    def _replay(self) -> None:
         if not self._capture.listening:
             self._capture.start()
             self._last_call.replay()
-        return self._read(passes=1)
 
     def _is_non_finite(self) -> bool:
         return self.latest is not None and not _grads_are_finite(self.latest[0])

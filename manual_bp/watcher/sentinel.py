@@ -7,14 +7,12 @@ from itertools import islice
 from torch import Tensor
 
 from manual_bp.watcher import sharding
-from manual_bp.watcher.modules import Owner
 
 
 class Sentinel:
     """Looks at the first layer's gradients: a NaN from anywhere flows back into them."""
 
-    def __init__(self, owners: list[Owner], sharded: bool) -> None:
-        parameters = [parameter for owner in owners for _, parameter in owner.parameters()]
+    def __init__(self, parameters: list[Tensor], sharded: bool) -> None:
         self._parameters = [weakref.ref(parameter) for parameter in parameters]
         self._votes_on = parameters[0].device if sharded else None
 

@@ -93,9 +93,9 @@ def _write_curves(events: EventFile, curves: dict[str, list[float | None]]) -> N
     for tag, by_layer in curves.items():
         points = np.array([point for point in by_layer if point is not None], dtype=float)
         if (known := np.isfinite(points)).any():
-            percent = np.linspace(0, 100, len(points))
+            depths = np.linspace(0, 100, len(points))
             resampled[tag] = np.interp(
-                np.arange(101), percent[known], points[known], left=math.nan, right=math.nan
+                np.arange(101), depths[known], points[known], left=math.nan, right=math.nan
             )
     for percent in range(101):
         with events.step(percent) as values:

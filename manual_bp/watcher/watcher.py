@@ -13,7 +13,7 @@ from manual_bp.watcher import sharding
 from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.folders import run_folder
 from manual_bp.watcher.log import Log
-from manual_bp.watcher.modules import find_modules, unwrap
+from manual_bp.watcher.modules import unwrap
 from manual_bp.watcher.recorder import Recorder
 from manual_bp.watcher.snapshot import Snapshot
 from manual_bp.watcher.verdict import Verdict
@@ -86,10 +86,10 @@ def watch(
 
     model = unwrap(model)
     capture = Capture(model, [include] if isinstance(include, str) else list(include), signed)
-    names = [owner.name for owner in find_modules(model).owners.values()]
+    names = [owner.name for owner in capture.selection.find().owners.values()]
     if not names:
         raise BadInput("the model has no parameters, so it has no layers to watch")
-    if not any(map(capture.includes, names)):
+    if not any(map(capture.selection.includes, names)):
         raise BadInput(f"include={include!r} matches no layer; names look like {names[:3]}")
 
     log = None

@@ -133,7 +133,7 @@ def test_capturing_never_looks_at_a_value():
     loss_of(model, batch().to("meta")).backward()
     collected = capture.collect()
     capture.close()
-    assert sum(len(part.keys) for part in collected.signals) == 3
+    assert sum(len(part.names) for part in collected.signals) == 3
     assert all(part.magnitudes.is_meta for part in collected.signals + collected.grads)
 
 

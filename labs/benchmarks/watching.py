@@ -1,0 +1,149 @@
+"""What `manual_bp.watch` costs, beside SummaryWriter.add_histogram for the same tensors.
+
+Run as: python labs/benchmarks/watching.py [logged-step | schedule | growth] [MODEL ...]
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from timing import seconds
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+
+import manual_bp
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+Example = tuple[nn.Module, Tensor]
+
+
+def stack(depth: int, width: int, batch: int = 128) -> Example:
+    linears = [nn.Linear(width, width) for _ in range(depth)]
+    for linear in linears:
+        nn.init.orthogonal_(linear.weight)
+        nn.init.zeros_(linear.bias)
+    layers = (layer for linear in linears for layer in (linear, nn.Tanh()))
+    return nn.Sequential(*layers), torch.randn(batch, width)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + super().forward(x)).relu()
+
+
+def resnet() -> Example:
+    def conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+        return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
+
+    layers, inputs = [], 3
+    for width in 16, 32, 64:
+        layers += conv(inputs, width, stride=1 if inputs == 3 else 2)
+        layers += [Residual(*conv(width, width), nn.ReLU(), *conv(width, width)) for _ in range(3)]
+        inputs = width
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
+    return nn.Sequential(*layers, *head), torch.randn(8, 3, 32, 32)
+
+
+def transformer() -> Example:
+    layer = nn.TransformerEncoderLayer(128, 4, 512, 0.0, batch_first=True, norm_first=True)
+    body = nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
+    model = nn.Sequential(nn.Embedding(256, 128), body, nn.Linear(128, 256))
+    return model, torch.randint(256, (4, 64))
+
+
+MODELS: dict[str, Callable[[], Example]] = {
+    "100x128x128": partial(stack, 100, 128),
+    "1000x64x128": partial(stack, 1000, 64),
+    "resnet": resnet,
+    "transformer": transformer,
+}
+
+
+class Job:
+    def __init__(self, build: Callable[[], Example]) -> None:
+        torch.manual_seed(0)
+        model, x = build()
+        self.model, self.x = model.to(DEVICE), x.to(DEVICE)
+        self.optimiser = torch.optim.SGD(self.model.parameters(), 1e-5)
+        self.step()
+
+    def step(self) -> None:
+        self.optimiser.zero_grad()
+        self.model(self.x).square().mean().backward()
+        self.optimiser.step()
+
+    def gradients(self) -> list[Tensor]:
+        """Every layer's signal and every parameter's gradient."""
+        signals: list[Tensor] = []
+
+        def keep_signal(module: nn.Module, inputs: tuple, output: Tensor | tuple) -> None:
+            (output[0] if isinstance(output, tuple) else output).register_hook(signals.append)
+
+        layers = [module for module in self.model.modules() if list(module.parameters(False))]
+        hooks = [layer.register_forward_hook(keep_signal) for layer in layers]
+        self.step()
+        for hook in hooks:
+            hook.remove()
+        return signals + [p.grad for p in self.model.parameters() if p.grad is not None]
+
+
+def added_by_a_logged_step(job: Job, folder: Path, pairs: int = 15) -> float:
+    """Steps are logged and not logged in turn, so that noise falls on both alike."""
+    with manual_bp.watch(job.model, folder, every=2):
+        job.step()
+        return statistics.median(-seconds(job.step) + seconds(job.step) for _ in range(pairs))
+
+
+def logged_step(name: str, folder: Path) -> None:
+    job = Job(MODELS[name])
+    gradients, ours, theirs = job.gradients(), [], []
+    with SummaryWriter(folder) as writer:
+
+        def add_histograms() -> None:
+            for index, gradient in enumerate(gradients):
+                writer.add_histogram(str(index), gradient, 0)
+            writer.flush()
+
+        for _ in range(3):
+            ours.append(added_by_a_logged_step(job, folder))
+            theirs.append(seconds(add_histograms))
+    watch, peer = statistics.median(ours), statistics.median(theirs)
+    print(f"{name}: watch adds {watch * 1e3:.1f} ms, add_histogram {peer * 1e3:.0f} ms: ", end="")
+    print(f"1/{peer / watch:.1f}")
+
+
+def schedule(name: str, folder: Path, steps: int = 2000) -> None:
+    """Two copies take turns, one watched from `watch` to `close`."""
+    plain, watched = Job(MODELS[name]), Job(MODELS[name])
+    start = time.perf_counter()
+    watcher = manual_bp.watch(watched.model, folder)
+    with_watch, without = time.perf_counter() - start, 0.0
+    for _ in range(steps):
+        with_watch += seconds(watched.step)
+        without += seconds(plain.step)
+    with_watch += seconds(watcher.close)
+    print(f"{name}: {without:.1f} s unwatched, {with_watch / without - 1:+.1%} watched")
+
+
+def growth(folder: Path) -> None:
+    for depth in 100, 1000, 10_000:
+        run = folder / str(depth)
+        added = added_by_a_logged_step(Job(partial(stack, depth, 64)), run, pairs=7)
+        size = sum(file.stat().st_size for file in run.glob("events.*")) / 8
+        print(f"{depth} layers: {added / depth * 1e6:.0f} us, {size / depth:.0f} bytes per layer")
+
+
+if __name__ == "__main__":
+    what, *names = sys.argv[1:] or ["logged-step"]
+    print(f"torch {torch.__version__} on {DEVICE}, {torch.get_num_threads()} threads")
+    with tempfile.TemporaryDirectory() as scratch:
+        if what == "growth":
+            growth(Path(scratch))
+        else:
+            for name in names or MODELS:
+                {"logged-step": logged_step, "schedule": schedule}[what](name, Path(scratch, name))
