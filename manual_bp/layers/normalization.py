@@ -62,7 +62,7 @@ class LayerNorm(Function):
     def forward(ctx: Context, x: Tensor, w: Tensor, b: Tensor, eps: float) -> Tensor:
         z, r, _, _ = standardize(x, [-1], eps)
         ctx.save_for_backward(z, r, w)
-        return (z * w).add_(b)
+        return z * w + b
 
     @staticmethod
     @first_order_only
@@ -98,7 +98,7 @@ class BatchNorm(Function):
         z, r, mean, var = standardize(x, ctx.dims, eps)
         ctx.save_for_backward(z, r, w)
         ctx.mark_non_differentiable(mean, var)
-        return (z * w).add_(b), mean, var
+        return z * w + b, mean, var
 
     @staticmethod
     @first_order_only
@@ -132,7 +132,7 @@ class BatchNormEval(Function):
         r = (var + eps).rsqrt()
         z = (x - mean).mul_(r)
         ctx.save_for_backward(z, r, w)
-        return (z * w).add_(b)
+        return z * w + b
 
     @staticmethod
     @first_order_only
@@ -163,7 +163,7 @@ class GroupNorm(Function):
     def forward(ctx: Context, x: Tensor, w: Tensor, b: Tensor, eps: float) -> Tensor:
         z, r, _, _ = standardize(x, [2, 3], eps)
         ctx.save_for_backward(z, r, w)
-        return (z * w).add_(b)
+        return z * w + b
 
     @staticmethod
     @first_order_only

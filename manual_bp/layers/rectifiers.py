@@ -65,7 +65,7 @@ class PReLU(Function):
     @staticmethod
     def forward(ctx: Context, x: Tensor, a: Tensor) -> Tensor:
         ctx.save_for_backward(x, a)
-        return x.relu().addcmul_(a, x.clamp(max=0))
+        return x.relu() + a * x.clamp(max=0)
 
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, Tensor | None]:

@@ -26,7 +26,7 @@ class MSELoss(Function):
     @staticmethod
     def forward(ctx: Context, x: Tensor, t: Tensor) -> Tensor:
         ctx.save_for_backward(x, t)
-        return (x - t).square_()
+        return (x - t) ** 2
 
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -52,7 +52,7 @@ class L1Loss(Function):
     @staticmethod
     def forward(ctx: Context, x: Tensor, t: Tensor) -> Tensor:
         ctx.save_for_backward(x, t)
-        return (x - t).abs_()
+        return (x - t).abs()
 
     @staticmethod
     def backward(ctx: Context, dy: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -1,10 +1,23 @@
 """Run ours and torch's on the same arguments, and compare outputs and gradients."""
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from manual_bp import functional
 from manual_bp.nn import native_nodes
+
+
+class Operations(TorchDispatchMode):
+    """Records the name of every operation that runs."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.append(str(operation))
+        return operation(*args, **kwargs or {})
 
 
 def tensors(tree):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.layers.agreement import assert_within, cast, results, tensors, upstream
+from tests.layers.agreement import Operations, assert_within, cast, results, tensors, upstream
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
@@ -25,6 +25,13 @@ def test_compiles_as_one_graph(layer):
     compiled = torch.compile(forward, fullgraph=True, backend="aot_eager")
     args = layer.inputs(2)
     torch.testing.assert_close(results(compiled, *args), results(forward, *args))
+
+
+def test_forward_does_not_end_in_place(layer):
+    # Torch 2.11 compiles such a Function to wrong gradients, and says nothing.
+    with Operations() as operations:
+        layer.function.apply(*layer.inputs())
+    assert not operations.names[-1].split(".")[1].endswith("_")
 
 
 def test_never_reads_a_value_on_the_host(layer):

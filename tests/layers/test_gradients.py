@@ -4,11 +4,10 @@ import inspect
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from manual_bp import layers
 from manual_bp.layers.table import LAYERS
-from tests.layers.agreement import assert_same, cast, results, tensors, upstream
+from tests.layers.agreement import Operations, assert_same, cast, results, tensors, upstream
 
 # Gradients that come for free: a view of dy, or the signal at the end of the walk through time.
 BY_PRODUCTS = {"cat": 1, "rnn": 1, "gru": 1, "lstm": 2}
@@ -20,16 +19,6 @@ def repeatable(layer):
             return layer.function.apply(*args)
 
     return run
-
-
-class Operations(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.names.append(str(operation))
-        return operation(*args, **kwargs or {})
 
 
 def run_backward(layer, args):
