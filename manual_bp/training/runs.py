@@ -3,6 +3,8 @@
 import json
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -41,15 +43,19 @@ class Run:
         for key, value in measured.items():
             # JSON has no NaN or inf.
             summary[key] = None if isinstance(value, float) and not math.isfinite(value) else value
-        try:
+        with writing_to(folder):
             (folder / "summary.json").write_text(json.dumps(summary, indent=2, allow_nan=False))
-        except OSError as error:
-            raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def require_writable(log_dir: Path) -> None:
-    try:
+    with writing_to(log_dir):
         log_dir.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=log_dir).close()
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise BadInput(f"cannot write to the log dir {log_dir}: {error.strerror}") from error
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error

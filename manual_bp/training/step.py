@@ -30,6 +30,7 @@ class Plan:
     seed: int = 0
     warm_up: int = 10
     optimiser: Literal["adam", "sgd"] = "adam"
+    clip: float | None = None  # the largest norm that all gradients together may have
     loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
 
     def settings(self) -> dict[str, Any]:
@@ -60,6 +61,7 @@ class Step:
         self._optimiser = (
             torch.optim.Adam(groups, fused=True, capturable=self.device.type == "cuda")
             if plan.optimiser == "adam"
+    clip: float | None = None  # the largest norm that all gradients together may have
             else torch.optim.SGD(groups, fused=True)
         )
 
@@ -75,6 +77,8 @@ class Step:
             x, y = (part.index_select(0, self._rows) for part in (self.data.x, self.data.y))
             loss = self.plan.loss(self.model(x), y)
             loss.backward()
+            if self.plan.clip is not None:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.plan.clip)
             collected = self.capture.collect() if logged else None
         finally:
             self.capture.stop()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from manual_bp.watcher import cpu_binning
 from manual_bp.watcher.snapshot import Histogram, SignedHistogram
 
 # The columns of a table of magnitudes. The octaves follow, from the dtype's smallest upward.
@@ -27,19 +28,17 @@ def octaves(dtype: torch.dtype) -> range:
 
 def bin_magnitudes(rows: Tensor) -> Tensor:
     """Count float32 or float64 magnitudes by octave. An exponent is exact; a logarithm is not."""
-    table = _bin_ordinary_floats(rows) if _may_look(rows) and rows.dtype == torch.float32 else None
-    if table is None:
-        span = octaves(rows.dtype)
-        # frexp's mantissa lies in [0.5, 1), so its exponent is one more than the octave.
-        columns = rows.frexp().exponent + (_OCTAVES - span.start - 1)
-        columns.masked_fill_(rows == 0, _ZEROS)
-        columns.masked_fill_(rows.isinf(), _INFS).masked_fill_(rows.isnan(), _NANS)
-        table = _count(columns, _OCTAVES + len(span))
+    span = octaves(rows.dtype)
+    # frexp's mantissa lies in [0.5, 1), so its exponent is one more than the octave.
+    columns = rows.frexp().exponent + (_OCTAVES - span.start - 1)
+    columns.masked_fill_(rows == 0, _ZEROS)
+    columns.masked_fill_(rows.isinf(), _INFS).masked_fill_(rows.isnan(), _NANS)
+    table = _count(columns, _OCTAVES + len(span))
     table[:, _NORM] = log10_norms(rows)
     return table
 
 
-def read_magnitudes(table: np.ndarray, log10_floors: list[float]) -> list[Histogram]:
+def read_magnitudes(table: np.ndarray, floor: float) -> list[Histogram]:
     narrow = table.shape[1] == _OCTAVES + len(octaves(torch.float32))
     lowest = octaves(torch.float32 if narrow else torch.float64).start
     whole = table[:, _ZEROS:].astype(np.int64)
@@ -50,8 +49,8 @@ def read_magnitudes(table: np.ndarray, log10_floors: list[float]) -> list[Histog
     columns = (starts, stops, apart, whole.sum(1), table[:, _NORM])
     return [
         Histogram(lowest + start, row[start:stop].tolist(), zeros, infs, nans, size, norm, floor)
-        for row, floor, start, stop, (zeros, infs, nans), size, norm in zip(
-            counts, log10_floors, *(column.tolist() for column in columns), strict=True
+        for row, start, stop, (zeros, infs, nans), size, norm in zip(
+            counts, *(column.tolist() for column in columns), strict=True
         )
     ]
 
@@ -77,7 +76,7 @@ def read_signed(table: np.ndarray) -> list[SignedHistogram]:
 
 def log10_norms(rows: Tensor) -> Tensor:
     """Each row's Euclidean norm. Squares overflow long before the values do, so scale first."""
-    if _may_look(rows):
+    if cpu_binning.applies(rows):
         norms = torch.linalg.vector_norm(rows, dim=1).double()
         smallest, largest = norms.aminmax()
         if smallest.item() > 1e-14 and largest.item() < math.inf:
@@ -87,29 +86,7 @@ def log10_norms(rows: Tensor) -> Tensor:
     return norms.double().log10() + peaks.double().log10()
 
 
-def _may_look(rows: Tensor) -> bool:
-    """On the CPU a look at the values costs no wait, and most rows then allow a short cut."""
-    return rows.is_cpu
-
-
 def _count(columns: Tensor, width: int) -> Tensor:
     # Not bincount: on CUDA it waits for the device to learn the largest index.
     ones = torch.ones((), dtype=torch.int32, device=columns.device).expand_as(columns)
     return ones.new_zeros(len(columns), width).scatter_add_(1, columns.long(), ones).double()
-
-
-def _bin_ordinary_floats(rows: Tensor) -> Tensor | None:
-    """The CPU's short cut: count float32's exponent byte. None if some value is beyond it."""
-    values = rows.numpy()
-    exponents = np.empty(values.shape, np.uint8)
-    # Narrowing to a byte drops the sign bit.
-    np.right_shift(values.view(np.uint32), 23, out=exponents, casting="unsafe")
-    counts = torch.stack([row.bincount(minlength=256) for row in torch.from_numpy(exponents)])
-    # Byte 0 stands for zeros and subnormals alike, and byte 255 for inf and NaN.
-    small, non_finite = counts[:, ::255].sum(0).tolist()
-    if non_finite or (small and small != np.count_nonzero(values == 0)):
-        return None
-    table = np.zeros((len(rows), _OCTAVES + len(octaves(torch.float32))))
-    table[:, _ZEROS] = counts.numpy()[:, 0]
-    table[:, -254:] = counts.numpy()[:, 1:255]
-    return torch.from_numpy(table)

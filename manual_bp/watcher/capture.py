@@ -1,7 +1,6 @@
 """Capture one step of a model. Nothing here waits for the device, so a CUDA graph can hold it."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 from torch import Tensor, nn
 
@@ -74,7 +73,7 @@ class Capture:
         return Collected(
             entries=[entry for entry in entries if self.selection.includes(entry.name)],
             parameters=[parameter for entry in entries for parameter in entry.parameters],
-            signals=[*chain(*self._passes[-passes:]), *self._signals.take()],
+            signals=sum(self._passes[-passes:], self._signals.take()),
             grads=grads.take(),
             outputs=units.finite_outputs(trace.extremes),
             saturated=units.saturated_shares(trace.saturation),
@@ -98,4 +97,4 @@ class Capture:
     def _forget(self) -> None:
         self._trace: Trace = Trace(self.selection, self._add_signal)
         self._signals: Tally = Tally(self._signed)
-        self._passes: list[list[Binned]] = []
+        self._passes: list[Binned] = []

@@ -16,8 +16,8 @@ from manual_bp.watcher.tally import Binned
 class Collected:
     entries: list[Entry]
     parameters: list[Tensor]  # of all layers, watched or not, in order of execution
-    signals: list[Binned]
-    grads: list[Binned]
+    signals: Binned
+    grads: Binned
     outputs: units.Readings  # whether they are finite
     saturated: units.Readings
     bypassed: list[str]
@@ -28,7 +28,7 @@ class Collected:
 
     def read(self, step: int) -> Snapshot:
         """This is what waits for the device. Each replay of a CUDA graph can be read anew."""
-        grads, signed = tally.read_magnitudes(self.grads), tally.read_signed(self.grads)
+        grads, signed = self.grads.magnitudes(), self.grads.signed()
         unit_rows = {entry.name: entry.unit_rows for entry in self.entries if entry.unit_rows}
         dead = Counter(units.count_dead(unit_rows, grads))
         if self.sharded:
@@ -38,7 +38,7 @@ class Collected:
             grads = tally.pool(pair for share in all_grads for pair in share.items())
             signed = tally.pool(pair for share in all_signed for pair in share.items())
             dead = sum(all_dead, Counter())
-        signals = tally.read_magnitudes(self.signals)
+        signals = self.signals.magnitudes()
         finite, saturated = units.read(self.outputs), units.read(self.saturated)
 
         layers = []
@@ -58,7 +58,7 @@ class Collected:
                 layers.append(layer)
         by_tag = {
             f"signed/{name} ({what})": histogram
-            for what, found in (("signal", tally.read_signed(self.signals)), ("grad", signed))
+            for what, found in (("signal", self.signals.signed()), ("grad", signed))
             for name, histogram in found.items()
         }
         return Snapshot(step, layers, self.bypassed, by_tag)

@@ -27,8 +27,9 @@ class Passes:
     def hook(self, model: nn.Module) -> None:
         """Hook the parameters that are new since the last call."""
         for parameter in model.parameters():
-            usable = not nn.parameter.is_lazy(parameter) and not sharding.is_sharded(parameter)
-            if usable and parameter.is_floating_point() and id(parameter) not in self._handles:
+            if id(parameter) in self._handles or nn.parameter.is_lazy(parameter):
+                continue
+            if parameter.is_floating_point() and not sharding.is_sharded(parameter):
                 # A frozen parameter takes no hook, but keeps one, and it may be unfrozen later.
                 trainable = parameter.requires_grad
                 parameter.requires_grad_(True)

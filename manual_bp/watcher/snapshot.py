@@ -23,6 +23,10 @@ class Histogram:
     log10_norm: float
     log10_floor: float  # the smallest magnitude that the tensor's dtype can hold
 
+    @staticmethod
+    def of_zeros(count: int, log10_floor: float) -> "Histogram":
+        return Histogram(0, [], count, 0, 0, count, -math.inf, log10_floor)
+
     @property
     def finite(self) -> bool:
         return not (self.infs or self.nans)

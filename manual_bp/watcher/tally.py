@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from manual_bp.watcher import binning
+from manual_bp.watcher import binning, cpu_binning
 from manual_bp.watcher.snapshot import DECADES_PER_OCTAVE, Histogram, SignedHistogram
 
 Poolable = TypeVar("Poolable", Histogram, SignedHistogram)
@@ -20,21 +20,44 @@ _CPU_BATCH, _GPU_BATCH = 2**18, 2**23
 
 
 @dataclass(slots=True)
-class Binned:
-    """Rows that are binned, with their tables still on the device."""
+class Table:
+    """Binned rows, still on the device."""
 
-    names: list[str]
+    names: Sequence[str]
+    lines: Tensor
     log10_floor: float
-    magnitudes: Tensor
-    signed: Tensor | None
+
+
+@dataclass
+class Binned:
+    """Rows of the same name belong to one histogram."""
+
+    ready: list[tuple[str, Histogram]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    signed_tables: list[Table] = field(default_factory=list)
+
+    def __add__(self, other: "Binned") -> "Binned":
+        signed = self.signed_tables + other.signed_tables
+        return Binned(self.ready + other.ready, self.tables + other.tables, signed)
+
+    def magnitudes(self) -> dict[str, Histogram]:
+        found = list(self.ready)
+        for names, lines, floor in _fetch(self.tables):
+            found += zip(names, binning.read_magnitudes(lines, floor), strict=True)
+        return pool(found)
+
+    def signed(self) -> dict[str, SignedHistogram]:
+        return pool(
+            pair
+            for names, lines, _ in _fetch(self.signed_tables)
+            for pair in zip(names, binning.read_signed(lines), strict=True)
+        )
 
 
 class Tally:
-    """Tensors added under the same name are pooled into one histogram."""
-
     def __init__(self, signed: bool = False) -> None:
         self._signed = signed
-        self._binned: list[Binned] = []
+        self._binned = Binned()
         self._waiting: dict[tuple, list[tuple[str, Tensor]]] = defaultdict(list)
         self._waiting_values = 0
 
@@ -42,32 +65,49 @@ class Tally:
         """Count `tensor / scale`. Pass `copy=False` if it cannot change before `take`."""
         if tensor.layout != torch.strided:
             self._add_sparse(name, tensor, scale)
-        elif tensor.numel() >= _batch_size(tensor) // 8:
-            self.add_stacked([name], tensor[None], scale)
+        elif tensor.is_cpu or tensor.numel() >= _GPU_BATCH // 8:
+            self.add_stacked([name], tensor, scale)
         elif tensor.numel():
-            # Small tensors wait for others of their shape, to share the launches.
+            # On a GPU, small tensors wait for others of their shape, to share the launches.
             tensor = tensor.detach()
             group = self._waiting[tensor.shape, tensor.dtype, tensor.device, scale]
             group.append((name, tensor.clone() if copy else tensor))
             self._waiting_values += tensor.numel()
-            if self._waiting_values >= 2 * _batch_size(tensor):
+            if self._waiting_values >= 2 * _GPU_BATCH:
                 self._bin_waiting()
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
-        """Count `stacked[i] / scale` under `names[i]`."""
-        rows = stacked.detach().reshape(len(names), -1)
-        batch = _batch_size(rows)
-        rows_at_once = max(1, batch // rows.shape[1])
-        for start in range(0, len(names), rows_at_once):
-            some = slice(start, start + rows_at_once)
-            for part in rows[some].split(batch, dim=1):
-                self._binned.append(self._bin(list(names[some]), part, scale))
+        """Count the i-th of as many equal parts of `stacked / scale` under `names[i]`."""
+        stacked = stacked.abs() if stacked.is_complex() else stacked
+        floor = binning.octaves(stacked.dtype).start * DECADES_PER_OCTAVE - math.log10(scale)
+        if stacked.itemsize < 4:
+            stacked = stacked.detach().float()
+        if scale != 1:
+            stacked = stacked.detach() / scale
 
-    def take(self) -> list[Binned]:
+        if self._signed:
+            for some, rows in _batches(names, stacked):
+                self._binned.signed_tables.append(Table(some, binning.bin_signed(rows), floor))
+        if not cpu_binning.applies(stacked):
+            self._add_tables(names, stacked, floor)
+            return
+        for name, row in zip(names, stacked.numpy(force=True).reshape(len(names), -1), strict=True):
+            for start in range(0, row.size, _CPU_BATCH):
+                values = row[start : start + _CPU_BATCH]
+                if histogram := cpu_binning.histogram(values, floor):
+                    self._binned.ready.append((name, histogram))
+                else:
+                    self._add_tables([name], torch.from_numpy(values), floor)
+
+    def take(self) -> Binned:
         """Bin whatever still waits, and hand everything over."""
         self._bin_waiting()
-        binned, self._binned = self._binned, []
+        binned, self._binned = self._binned, Binned()
         return binned
+
+    def _add_tables(self, names: Sequence[str], stacked: Tensor, floor: float) -> None:
+        for some, rows in _batches(names, stacked):
+            self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
 
     def _bin_waiting(self) -> None:
         waiting, self._waiting = self._waiting, defaultdict(list)
@@ -76,39 +116,16 @@ class Tally:
             names, tensors = zip(*group, strict=True)
             self.add_stacked(names, torch.stack(tensors), scale)
 
-    def _bin(self, names: list[str], rows: Tensor, scale: float) -> Binned:
-        rows = rows.abs() if rows.is_complex() else rows
-        floor = binning.octaves(rows.dtype).start * DECADES_PER_OCTAVE - math.log10(scale)
-        rows = rows if rows.dtype == torch.float64 else rows.float()
-        rows = rows if scale == 1 else rows / scale
-        signed = binning.bin_signed(rows) if self._signed else None
-        return Binned(names, floor, binning.bin_magnitudes(rows), signed)
-
     def _add_sparse(self, name: str, tensor: Tensor, scale: float) -> None:
         values = tensor.detach().to_sparse_coo().coalesce().values()
         self.add(name, values, scale)
-        # The entries that are not stored are zeros: bin one, and count it for them all.
         if absent := tensor.numel() - values.numel():
-            zero = self._bin([name], values.new_zeros(1, 1), scale)
-            zero.magnitudes[:, 1:] *= absent
-            if zero.signed is not None:
-                zero.signed[:, 1:] *= absent
-            self._binned.append(zero)
-
-
-def read_magnitudes(binned: list[Binned]) -> dict[str, Histogram]:
-    found: list[tuple[str, Histogram]] = []
-    for parts, table in _fetch((part, part.magnitudes) for part in binned):
-        floors = [part.log10_floor for part in parts for _ in part.names]
-        found += zip(_names(parts), binning.read_magnitudes(table, floors), strict=True)
-    return pool(found)
-
-
-def read_signed(binned: list[Binned]) -> dict[str, SignedHistogram]:
-    found: list[tuple[str, SignedHistogram]] = []
-    for parts, table in _fetch((part, part.signed) for part in binned if part.signed is not None):
-        found += zip(_names(parts), binning.read_signed(table), strict=True)
-    return pool(found)
+            self._binned.ready.append((name, Histogram.of_zeros(absent, -math.inf)))
+            if self._signed:
+                # Bin one zero, and count it for them all.
+                lines = binning.bin_signed(values.new_zeros(1, 1))
+                lines[:, 1:] *= absent
+                self._binned.signed_tables.append(Table([name], lines, -math.inf))
 
 
 def pool(histograms: Iterable[tuple[str, Poolable]]) -> dict[str, Poolable]:
@@ -118,18 +135,24 @@ def pool(histograms: Iterable[tuple[str, Poolable]]) -> dict[str, Poolable]:
     return pooled
 
 
-def _fetch(tables: Iterable[tuple[Binned, Tensor]]) -> Iterator[tuple[list[Binned], np.ndarray]]:
+def _batches(names: Sequence[str], stacked: Tensor) -> Iterator[tuple[Sequence[str], Tensor]]:
+    """Several short rows at once, or a long one in pieces."""
+    if not stacked.numel():
+        return
+    rows = stacked.detach().reshape(len(names), -1)
+    batch = _CPU_BATCH if rows.is_cpu else _GPU_BATCH
+    rows_at_once = max(1, batch // rows.shape[1])
+    for start in range(0, len(names), rows_at_once):
+        some = slice(start, start + rows_at_once)
+        for piece in rows[some].split(batch, dim=1):
+            yield names[some], piece
+
+
+def _fetch(tables: list[Table]) -> Iterator[tuple[list[str], np.ndarray, float]]:
     """Bring tables to the host, with one copy for all that are alike."""
     alike = defaultdict(list)
-    for part, table in tables:
-        alike[table.device, table.shape[1]].append((part, table))
-    for group in alike.values():
-        yield [part for part, _ in group], torch.cat([table for _, table in group]).cpu().numpy()
-
-
-def _names(parts: list[Binned]) -> list[str]:
-    return [name for part in parts for name in part.names]
-
-
-def _batch_size(tensor: Tensor) -> int:
-    return _CPU_BATCH if tensor.is_cpu else _GPU_BATCH
+    for table in tables:
+        alike[table.lines.device, table.lines.shape[1], table.log10_floor].append(table)
+    for (*_, floor), group in alike.items():
+        names = [name for table in group for name in table.names]
+        yield names, torch.cat([table.lines for table in group]).cpu().numpy(), floor

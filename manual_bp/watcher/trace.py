@@ -19,7 +19,7 @@ class Trace:
 
     def __init__(self, selection: Selection, on_signal: Callable[[str, Tensor], None]) -> None:
         self.extremes: dict[str, tuple[Tensor, Tensor]] = {}  # of each layer's output
-        self.saturation: dict[str, Tensor] = {}  # of each layer's units
+        self.saturation: dict[str, units.Saturation] = {}  # of each layer's units
         self._selection, self._on_signal = selection, on_signal
         self._ran: dict[int, None] = {}  # the modules' ids, as an ordered set
         self._reached: list[int] = []  # by the signals of compiled code

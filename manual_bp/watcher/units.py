@@ -1,8 +1,8 @@
 """One number per layer about its units: are they finite, saturated, dead?"""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,20 +16,30 @@ Readings = list[tuple[list[str], Tensor]]
 _SATURATED = 0.95  # of the way to its bound, where tanh's slope is a tenth
 
 
-def saturation(y: Any) -> Tensor | None:
-    """How near each unit is to its bound, on average over the batch, if a sigmoid or tanh made `y`.
+class Saturation(NamedTuple):
+    distances: Tensor  # of each unit from the middle of its range, summed over the batch
+    at_bound: float  # what that sum is for a unit that is always at a bound
 
-    Autograd's name for the operation finds them whether they are modules or functions.
-    """
+
+def saturation(y: Any) -> Saturation | None:
+    """Test `y` if a sigmoid or tanh made it: autograd's names find modules and functions alike."""
     made_by = type(getattr(y, "grad_fn", None)).__name__
     if not made_by.startswith(("TanhBackward", "SigmoidBackward")) or y.dim() < 2 or not y.numel():
         return None
-    centred = y.detach() if made_by.startswith("Tanh") else y.detach().sub(0.5).mul_(2)
-    return centred.abs().sum(0, dtype=torch.float32).div_(y.shape[0])
+    if made_by.startswith("Tanh"):
+        return Saturation(y.detach().abs().sum(0), y.shape[0])
+    return Saturation(y.detach().sub(0.5).abs_().sum(0), y.shape[0] / 2)
 
 
-def saturated_shares(saturations: dict[str, Tensor]) -> Readings:
-    return _for_alike(saturations, lambda rows: (rows.flatten(1) > _SATURATED).float().mean(1))
+def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
+    alike = defaultdict(list)
+    for name, (distances, at_bound) in saturations.items():
+        alike[distances.shape, distances.device, at_bound].append(name)
+    readings = []
+    for (*_, at_bound), names in alike.items():
+        distances = torch.stack([saturations[name].distances for name in names]).flatten(1)
+        readings.append((names, (distances > _SATURATED * at_bound).float().mean(1)))
+    return readings
 
 
 def finite_outputs(extremes: dict[str, tuple[Tensor, Tensor]]) -> Readings:
@@ -53,13 +63,17 @@ def count_dead(
 ) -> dict[str, int]:
     """A unit is dead if its weights get no gradient from the whole batch."""
     # The histograms rule most layers out, so that their gradients need no second look.
-    suspects = {
-        layer: rows.grad.detach().flatten(1).abs().sum(1)
+    suspects = [
+        (layer, rows.grad.detach().flatten(1))
         for layer, rows in layers.items()
         if rows.grad is not None
         and histograms[rows.name].zeros * rows.grad.shape[0] >= histograms[rows.name].size
-    }
-    return read(_for_alike(suspects, lambda sums: (sums == 0).sum(1)))
+    ]
+    by_device = defaultdict(list)
+    for layer, grad in suspects:
+        by_device[grad.device].append((layer, (grad.abs().sum(1) == 0).sum()))
+    pairs = (zip(*group, strict=True) for group in by_device.values())
+    return read([(list(names), torch.stack(counts)) for names, counts in pairs])
 
 
 def read(readings: Readings) -> dict[str, Any]:
@@ -68,12 +82,3 @@ def read(readings: Readings) -> dict[str, Any]:
         for names, values in readings
         for name, value in zip(names, values.tolist(), strict=True)
     }
-
-
-def _for_alike(tensors: dict[str, Tensor], reduce: Callable[[Tensor], Tensor]) -> Readings:
-    alike = defaultdict(list)
-    for name, tensor in tensors.items():
-        alike[tensor.shape, tensor.device].append(name)
-    return [
-        (names, reduce(torch.stack([tensors[name] for name in names]))) for names in alike.values()
-    ]

@@ -41,6 +41,13 @@ def assert_true_to(histogram, values):
     assert histogram.size == values.numel()
 
 
+@pytest.fixture(params=["cpu", "cpu as a GPU bins", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request, monkeypatch):
+    if request.param == "cpu as a GPU bins":
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    return request.param.split()[0]
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_octave_and_its_edges(dtype, device, tmp_path):
     info = torch.finfo(dtype)
@@ -133,8 +140,8 @@ def test_capturing_never_looks_at_a_value():
     loss_of(model, batch().to("meta")).backward()
     collected = capture.collect()
     capture.close()
-    assert sum(len(part.names) for part in collected.signals) == 3
-    assert all(part.magnitudes.is_meta for part in collected.signals + collected.grads)
+    assert [len(table.names) for table in collected.signals.tables] == [3]
+    assert all(table.lines.is_meta for table in (collected.signals + collected.grads).tables)
 
 
 def test_stacked_layers_get_the_tags_and_counts_of_separate_ones(tmp_path):
