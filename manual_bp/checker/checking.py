@@ -84,6 +84,8 @@ def _examine(exam: Exam, order: int, ignored: set[str]) -> Report:
         against = "the reference" if exam.reference else "measured slopes"
         what = listed(right) if len(right) <= 8 else f"{len(right)} tensors"
         notes.insert(0, f"Verified for {what} against {against} in {dtype_name(exam.precision)}.")
+        if exam.eps > 1e-4:
+            notes.insert(1, "That is coarse: only errors of tens of percent are sure to show.")
     if skipped := sorted({finding.kind for finding in found} & ignored):
         notes.append(f"Found and ignored: {listed(skipped)}.")
     passes = run_gradcheck(exam)

@@ -44,8 +44,9 @@ def find_domain(subject: Subject, point: Point, claimed: dict[str, Tensor], draw
             domain.symmetric.add(name)
         # Soft targets beside logits: a loss may count on their sum.
         if len(subject.wanted) > 1 and (x >= 0).all():
+            rounding = max(1e-5, torch.finfo(subject.example[name].dtype).eps)
             for dim in range(x.ndim):
-                if x.shape[dim] > 1 and ((x.sum(dim) - 1).abs() < 1e-5).all():
+                if x.shape[dim] > 1 and ((x.sum(dim) - 1).abs() < rounding).all():
                     domain.probabilities[name] = dim
     return domain
 

@@ -1,6 +1,7 @@
 """Measurements of one wrong gradient, for the diagnoses to test their explanations on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,6 +73,13 @@ class Evidence:
     def backward(self, upstream: Tensor) -> Tensor:
         return self.trial.backward(upstream)[self.name]
 
+    def gradients_for(self, names: Iterable[str]) -> dict[str, Tensor] | None:
+        """The gradients when just these require grad; None if that raises."""
+        with suppress(Exception):
+            run = self.exam.subject.run(self.trial.point, sorted(names))
+            return run.backward(self.trial.upstream)
+        return None
+
     @cached_property
     def paths(self) -> Tensor:
         """Which outputs each sampled entry reaches."""
@@ -103,7 +111,7 @@ class Evidence:
         others = self.x.flatten() * 0.9
         others[self.indices[row]] = self.x.flatten()[self.indices[row]]
         trial = self.exam.trial(self.trial.point | {self.name: others.view(self.x.shape)})
-        rates = trial and settle(trial.ladder(self.direction(self.indices[row])))[1]
+        rates = settle(trial.ladder(self.direction(self.indices[row])))[1] if trial else None
         if rates is None:
             return False
         unit = self.trial.unit(self.name).flatten()[self.indices[row]]

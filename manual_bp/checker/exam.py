@@ -77,7 +77,7 @@ class Exam:
 
         def sample(t: float) -> list[Tensor] | None:
             run = subject.attempt(shifted(point, steps, t))
-            return run and run.outputs
+            return run.outputs if run else None
 
         return rounded_to(sample, suspects) or declared
 
@@ -164,7 +164,7 @@ class Exam:
         return near if near and near.verdict([name], directions=3) is Verdict.WRONG else None
 
     def run_reference(self, point: Point) -> Run | None:
-        return self.reference and self.reference.attempt(cast(point, self.reference_dtype))
+        return self.reference.attempt(cast(point, self.reference_dtype)) if self.reference else None
 
     def reference_gradients(self, point: Point, upstream: Tensor) -> dict[str, Tensor] | None:
         if run := self.run_reference(point):

@@ -20,7 +20,7 @@ class Slope:
 
     value: float
     size: float
-    """How large the value would be if its terms did not cancel."""
+    """The size of the value, or of its terms where they cancel."""
     rounding: float
     """The part of the error that is due to rounding in the outputs."""
     error: float
@@ -67,14 +67,15 @@ def ladder(
             rates = (ahead - behind) / (2 * step)
             terms = upstream * rates
             bend = upstream * (ahead + behind - 2 * centre) / step
-            size = norm(terms)
+            value, size = terms.sum().item(), norm(terms)
             rounding = eps * (level + size) / (2 * step)
             error = math.inf
             # Outputs that moved, and now stand still, may only have been rounded.
             if previous is not None and (size or not moved):
                 kink = norm(_SHRINK * bend - previous[1]) / (_SHRINK - 1)
-                error = norm(terms - previous[0]) + kink / 2 + rounding
-            yield Slope(terms.sum().item(), size, rounding, error), rates
+                change = terms - previous[0]
+                error = max(norm(change), abs(change.sum().item())) + kink / 2 + rounding
+            yield Slope(value, max(size, abs(value)), rounding, error), rates
             previous, moved = (terms, bend), moved or size > 0
         step /= _SHRINK
 

@@ -216,9 +216,11 @@ class Run:
                 continue
             seen.add(node)
             waiting += [parent for parent, _ in node.next_functions]
-            custom = isinstance(node, BackwardCFunction)
-            if custom and not function_of(node).__module__.startswith("torch."):
-                yield node
+            if isinstance(node, BackwardCFunction):
+                home = function_of(node).__module__
+                # torch._library holds the backwards that users register for their custom operators.
+                if not home.startswith("torch.") or home.startswith("torch._library"):
+                    yield node
 
 
 def function_of(node: Any) -> type[Function]:
@@ -245,7 +247,7 @@ def _copy(value: Any) -> Any:
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
-    """A Module whose attributes may change freely. Calls replace its tensors, so they are shared."""
+    """A Module whose attributes may change freely. It shares tensors, which calls replace."""
     tensors = [*module.parameters(), *module.buffers()]
     tensors += [
         v for part in module.modules() for v in vars(part).values() if is_dense(v) and v.grad_fn

@@ -64,14 +64,18 @@ class Trial:
             self._units[name] = magnitudes(self.point[name])
         return self._units[name]
 
-    def direction(self, names: Sequence[str]) -> Direction:
-        """A random direction, in which every entry moves in proportion to its size."""
-        return {
-            name: self.exam.domain.along(
-                name, self.exam.draws.weights(self.point[name]) * self.unit(name)
-            )
-            for name in names
-        }
+    def direction(self, names: Sequence[str], uphill: bool = False) -> Direction:
+        """A random direction, in which every entry moves in proportion to its size.
+
+        Uphill, the claimed terms add up instead of cancelling, and so stand out of the noise.
+        """
+        direction = {}
+        for name in names:
+            v = self.exam.draws.weights(self.point[name]) * self.unit(name)
+            if uphill:
+                v = v.where(v * self.claimed[name] >= 0, -v)
+            direction[name] = self.exam.domain.along(name, v)
+        return direction
 
     def outputs_at(self, point: Point, handler: Handler | None = None) -> Tensor | None:
         run = self.subject.attempt(point, handler=handler)
@@ -92,7 +96,7 @@ class Trial:
             return None
         value, size = _along(self.expected, direction)
         rounding = max(2 * self.eps, 1e-12) * (self.level + size)
-        return Slope(value, size, rounding, rounding)
+        return Slope(value, max(size, abs(value)), rounding, rounding)
 
     def judge(self, direction: Direction, gradients: dict[str, Tensor] | None = None) -> Verdict:
         """Compare the claimed slope along a direction with the reference's, or else a measured one.
@@ -125,21 +129,23 @@ class Trial:
     def verdict(self, names: Sequence[str], directions: int = 1) -> Verdict:
         """Wrong if any of several random directions is wrong; otherwise right if any is right."""
         best = Verdict.UNKNOWN
-        for _ in range(directions):
-            verdict = self.judge(self.direction(names))
+        for turn in range(directions * (2 if self.eps > 1e-4 else 1)):
+            verdict = self.judge(self.direction(names, uphill=turn % 2 == 1))
             if verdict is Verdict.WRONG:
                 return verdict
             best = verdict if verdict is Verdict.RIGHT else best
         return best
 
-    def differing(self, a: dict[str, Tensor], b: dict[str, Tensor]) -> list[str]:
+    def differing(
+        self, a: dict[str, Tensor], b: dict[str, Tensor], tolerance: float = 0.0
+    ) -> list[str]:
         """The names whose gradients in `a` and `b` differ by more than rounding explains."""
 
         def differs(name: str) -> bool:
             unit = self.unit(name) * b[name].isfinite()
             gap = norm(((a[name] - b[name]) * unit).where(unit > 0, 0.0))
             size = norm(finite(b[name]) * unit)
-            return not gap <= self.tolerance * size + 30 * self.eps * self.level
+            return not gap <= max(tolerance, self.tolerance) * size + 30 * self.eps * self.level
 
         return [name for name in a if differs(name)]
 

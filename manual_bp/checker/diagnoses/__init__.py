@@ -2,7 +2,15 @@
 
 from collections.abc import Callable
 
-from manual_bp.checker.diagnoses import factors, paths, rearranged, regions, repairs, upstream
+from manual_bp.checker.diagnoses import (
+    factors,
+    paths,
+    plumbing,
+    rearranged,
+    regions,
+    repairs,
+    upstream,
+)
 from manual_bp.checker.evidence import Diagnosis, Evidence
 from manual_bp.checker.report import Finding
 from manual_bp.checker.subject import is_function
@@ -13,6 +21,7 @@ DIAGNOSES: list[Callable[[Evidence], Diagnosis | None]] = [
     upstream.not_linear,
     factors.negated,
     rearranged.swapped,
+    plumbing.misread_flag,
     factors.missing,
     repairs.wrong_reduction,
     factors.constant_factor,
@@ -21,6 +30,7 @@ DIAGNOSES: list[Callable[[Evidence], Diagnosis | None]] = [
     repairs.transposed_operand,
     rearranged.transposed_jacobian,
     upstream.output_ignored,
+    plumbing.summed_by_autograd,
     paths.broadcast_not_summed,
     upstream.entries_confused,
     paths.dropped_paths,
@@ -32,13 +42,17 @@ DIAGNOSES: list[Callable[[Evidence], Diagnosis | None]] = [
     regions.local_slope,
 ]
 
+# For when no single entry can be shown to be wrong, as in a large mean in low precision.
+COARSE_DIAGNOSES = [upstream.not_linear, factors.missing, factors.overall_factor]
+
 _NO_NAME_FITS = Diagnosis("mismatch", "It matches none of the known mistakes.")
 
 
 def diagnose(evidence: Evidence) -> Finding:
     """Say what is right, what is wrong, how we know, and where to look."""
     exam, name = evidence.exam, evidence.name
-    fitting = (diagnosis(evidence) for diagnosis in DIAGNOSES if evidence.wrong.any())
+    diagnoses = DIAGNOSES if evidence.wrong.any() else COARSE_DIAGNOSES
+    fitting = (diagnosis(evidence) for diagnosis in diagnoses)
     found = next(filter(None, fitting), _NO_NAME_FITS)
 
     right = [other for other in exam.unfaulted if other in exam.verified]

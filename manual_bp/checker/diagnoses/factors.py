@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from manual_bp.checker.evidence import Diagnosis, Evidence
-from manual_bp.checker.slopes import finite
+from manual_bp.checker.slopes import finite, rms, settle
 from manual_bp.checker.trial import Verdict
 
 
@@ -30,6 +30,24 @@ def constant_factor(evidence: Evidence) -> Diagnosis | None:
     if not factor or not math.isfinite(factor) or not _is_multiple(evidence, factor):
         return None
     explanation = f"Every entry is {factor:.6g} times what it should be{_origin(evidence, factor)}."
+    return Diagnosis("sign" if factor < 0 else "scale", explanation)
+
+
+def overall_factor(evidence: Evidence) -> Diagnosis | None:
+    """Where single entries drown in noise, compare the slopes of large groups of them."""
+    trial, name, gradient = evidence.trial, evidence.name, finite(evidence.gradient)
+    uphill = trial.direction([name], uphill=True)[name]
+    large = gradient.abs() > rms(gradient)
+    factors = []
+    for group in (gradient != 0, gradient > 0, gradient < 0, large, ~large):
+        slope = settle(trial.ladder({name: uphill * group}))[0]
+        if slope.error < 0.25 * abs(slope.value):
+            factor = (gradient * uphill * group).sum().item() / slope.value
+            factors.append((factor, abs(factor * slope.error / slope.value)))
+    if len(factors) < 3 or any(abs(f - factors[0][0]) > e + factors[0][1] for f, e in factors):
+        return None
+    factor = factors[0][0]
+    explanation = f"In every group of entries measured it is about {factor:.2g} times the true one."
     return Diagnosis("sign" if factor < 0 else "scale", explanation)
 
 

@@ -51,14 +51,14 @@ def dropped_paths(evidence: Evidence) -> Diagnosis | None:
     return Diagnosis(
         "missing-path",
         f"Of {int(paths[row].sum())} outputs seen to depend on {place}, only "
-        f"{int((kept & paths)[row].sum())} sent any gradient back to it. The gradient is a sum over "
-        "all of them: look for missing cross terms, or an assignment that should accumulate "
+        f"{int((kept & paths)[row].sum())} sent any gradient back to it. The gradient is a sum "
+        "over all of them: look for missing cross terms, or an assignment that should accumulate "
         "(index_add, scatter_add).",
     )
 
 
 def held_constant(evidence: Evidence) -> Diagnosis | None:
-    """Freeze one intermediate of the forward. If the slope is now the claimed one, it was left out."""
+    """Freeze an intermediate of the forward. If that gives the claimed slope, it was left out."""
     trial = evidence.trial
     direction = trial.direction([evidence.name])
     claim = (evidence.gradient * direction[evidence.name]).sum().item()
@@ -85,7 +85,7 @@ def held_constant(evidence: Evidence) -> Diagnosis | None:
 
 
 def _cuts(evidence: Evidence) -> Iterator[tuple[Step, str, Handler]]:
-    """Each result, then each operand, that depends on the argument, with a handler that holds it."""
+    """Each result, then each operand, that depends on the argument, and a handler to hold it."""
     recording = Recording()
     run = evidence.exam.subject.run(evidence.trial.point, handler=recording)
     dependent = {memory_of(run.passed[evidence.name])}

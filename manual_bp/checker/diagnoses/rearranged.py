@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-from torch import Tensor
-
 from manual_bp.checker.diagnoses.repairs import transposed_operand
 from manual_bp.checker.domain import is_square
 from manual_bp.checker.evidence import Diagnosis, Evidence
@@ -17,7 +15,7 @@ def swapped(evidence: Evidence) -> Diagnosis | None:
     alike = [n for n, x in trial.point.items() if is_float(x) and x.shape == evidence.x.shape]
     # An argument that does not require grad can still be handed another's gradient.
     others = [n for n in alike if n in evidence.exam.faulty or n not in subject.wanted]
-    if not evidence.paths.any() or (gradients := _gradients_for(evidence, {name, *others})) is None:
+    if not evidence.paths.any() or (gradients := evidence.gradients_for({name, *others})) is None:
         return None
     for other in others:
         moved = (
@@ -29,13 +27,6 @@ def swapped(evidence: Evidence) -> Diagnosis | None:
                 f"Its true gradient is the one returned for {other}. Gradients go in the order "
                 f"of forward's arguments: {', '.join(subject.positional)}.",
             )
-    return None
-
-
-def _gradients_for(evidence: Evidence, names: set[str]) -> dict[str, Tensor] | None:
-    with suppress(Exception):
-        run = evidence.exam.subject.run(evidence.trial.point, sorted(names))
-        return run.backward(evidence.trial.upstream)
     return None
 
 

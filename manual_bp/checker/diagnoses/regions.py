@@ -12,7 +12,12 @@ def _surely_right(evidence: Evidence) -> Tensor:
     true, x = evidence.true, evidence.sample(evidence.x)
     exact = (evidence.claimed - true).abs() <= 3 * evidence.error + 1e-9 * true.abs()
     informative = true.abs() > 1e-3 * true.abs().max() + 30 * evidence.error
-    return exact & informative & (x.abs() > 0.01 * rms(x))
+    right = exact & informative & (x.abs() > 0.01 * rms(x))
+    # With coarse measurements, some entries of a wrong formula agree by chance.
+    by_chance = (3 * evidence.error).sum() / (evidence.claimed - true)[
+        evidence.wrong
+    ].abs().median()
+    return right & (right.sum() > 10 * by_chance)
 
 
 def part_of_the_values(evidence: Evidence) -> Diagnosis | None:
@@ -58,7 +63,7 @@ def part_of_the_tensor(evidence: Evidence) -> Diagnosis | None:
 
 
 def beyond_the_example(evidence: Evidence) -> Diagnosis | None:
-    """With one input, and nothing changed but its values or its size, that is where the fault is."""
+    """If nothing changed but this input's values or its size, that is where the fault lies."""
     trial, exam = evidence.trial, evidence.exam
     changed = [name for name, value in trial.point.items() if value is not exam.point[name]]
     if evidence.setting and changed == [evidence.name] and evidence.name in exam.verified:

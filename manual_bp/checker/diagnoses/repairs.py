@@ -1,4 +1,4 @@
-"""Change one operation of the backward as it runs. If the gradient comes right, that was the fault."""
+"""Change one operation of the running backward, and see whether the gradient comes right."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -12,6 +12,7 @@ Probe = Callable[[Exam], Iterator[Finding]]
 # After a finding by one of these, nothing further can be measured.
 GATES: list[Probe] = [
     returns.count_and_shapes,
+    effects.repeatable,
     matches_reference,
     effects.fresh_randomness,
 ]

@@ -7,11 +7,25 @@ from torch import Tensor
 
 from manual_bp.checker.exam import Exam
 from manual_bp.checker.isolation import identical, seed_everything
-from manual_bp.checker.probes.returns import spied_backward
 from manual_bp.checker.report import Finding
+from manual_bp.checker.slopes import finite, norm
+from manual_bp.checker.spying import Snapshot, spied_backward
 from manual_bp.checker.subject import Run, function_of
 from manual_bp.checker.tracing import Recording, Step, is_dense, memory_of, tensors_in
 from manual_bp.checker.wording import definition, listed, look_at
+
+
+def repeatable(exam: Exam) -> Iterator[Finding]:
+    """Slopes are differences between calls, which mean nothing if the calls differ anyway."""
+    first, *later = (finite(exam.subject.run(exam.point).values()) for _ in range(3))
+    noise = max(1e-9, 10 * exam.eps) * norm(first)
+    if any(again.shape != first.shape or norm(again - first) > noise for again in later):
+        message = (
+            "The forward gives other outputs on every call, even with the seeds of torch, NumPy "
+            "and random fixed, so its slope cannot be measured. Pass any state of its own, such "
+            "as a torch.Generator, as an argument."
+        )
+        yield Finding("inconclusive", None, message)
 
 
 def fresh_randomness(exam: Exam) -> Iterator[Finding]:
@@ -25,13 +39,6 @@ def fresh_randomness(exam: Exam) -> Iterator[Finding]:
 
     changed = (trial.differing(gradients(seed), trial.claimed) for seed in (1, 2, 3))
     if not (names := next(filter(None, changed), None)):
-        return
-    if not identical(exam.subject.run(trial.point).values().where(trial.defined, 0), trial.outputs):
-        message = (
-            "The forward gives other outputs on every call, even with the seeds of torch, NumPy "
-            "and random fixed, so its slope cannot be measured. Pass its generator as an argument."
-        )
-        yield Finding("inconclusive", None, message)
         return
     gradients(1, recording := Recording())
     line = recording.first_line(
@@ -56,11 +63,8 @@ def forward_writes(exam: Exam) -> Iterator[Finding]:
     run = subject.run(exam.point, handler=recording)
     for name in subject.arguments:
         x = run.passed[name]
-        if (
-            not is_dense(x)
-            or identical(x.detach(), exam.point[name])
-            or _is_marked_dirty(run, name)
-        ):
+        written = is_dense(x) and (x._version or not identical(x.detach(), exam.point[name]))
+        if not written or _is_marked_dirty(run, name):
             continue
         if name not in subject.wanted:
             # Running statistics are meant to change, and leave the outputs as they were.
@@ -87,22 +91,18 @@ def backward_writes(exam: Exam) -> Iterator[Finding]:
         name: x for name, x in run.passed.items() if is_dense(x) and name not in exam.subject.state
     }
     held |= {f"output {i}" if i else "the output": y for i, y in enumerate(run.outputs)}
-    before = {name: x.detach().clone() for name, x in held.items()}
+    snapshots = {name: Snapshot(x) for name, x in held.items()}
     spies, error = spied_backward(run, trial.upstream, handler=recording, keep_graph=True)
     if error:
         return
-    overwritten = [
-        dy
-        for spy in spies
-        for dy, copy in zip(spy.received, spy.copies, strict=True)
-        if is_dense(dy) and not identical(dy, copy)
-    ]
-    changed = [name for name, x in held.items() if not identical(x.detach(), before[name])]
+    overwritten = [dy.tensor for spy in spies for dy in spy.snapshots if dy.written]
+    changed = [name for name, snapshot in snapshots.items() if snapshot.written]
     if overwritten:
         exam.writes_upstream = True
         message = (
             "Backward writes into the upstream gradient. Autograd hands that same tensor to other "
-            "branches, such as a skip connection, which then get wrong values. Compute a new tensor."
+            "branches, such as a skip connection, which then get wrong values. "
+            "Compute a new tensor."
         )
         yield Finding("mutates", None, message + _line_writing(recording, overwritten[0]))
     elif changed:
@@ -116,16 +116,17 @@ def backward_writes(exam: Exam) -> Iterator[Finding]:
             "Backward overwrites a tensor that the forward saved, so a second backward through the "
             "same graph (retain_graph=True) goes wrong. Compute a new tensor."
         )
-        made = {
-            memory_of(t)
-            for step in recording
-            if not _writes(step) and not step.operation.operator.is_view
-            for t in tensors_in(step.result)
-        }
-        line = recording.first_line(
-            lambda s: _writes(s) and memory_of(s.operation.args[0]) not in made
-        )
-        yield Finding("mutates", None, message + look_at(line))
+        yield Finding("mutates", None, message + _line_writing(recording, *_found_in(recording)))
+
+
+def _found_in(recording: Recording) -> list[Tensor]:
+    """The tensors that these operations use, but did not make."""
+    used = tensors_in([step.operation.args for step in recording])
+    fresh = (
+        step for step in recording if not _writes(step) and not step.operation.operator.is_view
+    )
+    made = {memory_of(tensor) for step in fresh for tensor in tensors_in(step.result)}
+    return [tensor for tensor in used if memory_of(tensor) not in made]
 
 
 def _second_backward_differs(exam: Exam, run: Run) -> bool:
@@ -140,11 +141,10 @@ def _writes(step: Step) -> bool:
     return step.operation.name.endswith("_") and is_dense(step.operation.args[0])
 
 
-def _line_writing(recording: Recording, tensor: Tensor) -> str:
+def _line_writing(recording: Recording, *tensors: Tensor) -> str:
+    memories = set(map(memory_of, tensors))
     return look_at(
-        recording.first_line(
-            lambda s: _writes(s) and memory_of(s.operation.args[0]) == memory_of(tensor)
-        )
+        recording.first_line(lambda s: _writes(s) and memory_of(s.operation.args[0]) in memories)
     )
 
 

@@ -54,12 +54,12 @@ def other_upstreams(exam: Exam) -> Iterator[Finding]:
     trial = exam.generic
     for factor in (2.0**10, 2.0**-20):
         scaled = {name: dx / factor for name, dx in trial.backward(factor * trial.upstream).items()}
-        for name in trial.differing(scaled, trial.claimed):
+        for name in trial.differing(scaled, trial.claimed, tolerance=0.05):
             if name not in exam.faulty:
                 exam.faulty.add(name)
                 message = (
                     f"The gradient for {name} is right for upstream gradients near 1, but does not "
-                    f"follow when they are multiplied by {factor:.3g}. Look for a clip or a threshold."
+                    f"follow when they are multiplied by {factor:.3g}. Look for a clip."
                 )
                 yield Finding("missing-upstream", name, message)
 

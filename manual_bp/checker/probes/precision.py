@@ -43,7 +43,7 @@ def backward_rounding(exam: Exam) -> Iterator[Finding]:
 
     def sample(t: float) -> list[Tensor] | None:
         run = exam.subject.attempt(shifted(trial.point, steps, t))
-        return run and list(run.backward(trial.upstream + t * growth).values())
+        return list(run.backward(trial.upstream + t * growth).values()) if run else None
 
     # A gradient that is truly zero is all noise, so weigh it against the outputs.
     floors = [rms(trial.outputs) / (rms(trial.unit(name)) or 1.0) for name in steps]

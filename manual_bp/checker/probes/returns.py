@@ -1,7 +1,6 @@
 """What backward returns, before autograd checks it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
 
@@ -10,41 +9,9 @@ from torch import Tensor
 
 from manual_bp.checker.exam import Exam
 from manual_bp.checker.report import Finding
-from manual_bp.checker.subject import Point, Run, Subject, function_of, is_function, parameters_of
+from manual_bp.checker.spying import Spy, spied_backward
+from manual_bp.checker.subject import Point, Subject, function_of, is_function, parameters_of
 from manual_bp.checker.wording import cause, definition, listed, look_at
-
-
-@dataclass
-class Spy:
-    """Stands between autograd and the backward of one node, and keeps what passes."""
-
-    node: Any
-    received: tuple[Any, ...] = ()
-    copies: list[Any] = field(default_factory=list)
-    returned: tuple[Any, ...] | None = None
-
-    def __call__(self, *upstream: Any) -> Any:
-        self.received = upstream
-        self.copies = [dy.clone() if isinstance(dy, Tensor) else dy for dy in upstream]
-        result = type(self.node).apply(self.node, *upstream)
-        self.returned = result if isinstance(result, tuple) else (result,)
-        return result
-
-
-def spied_backward(
-    run: Run, upstream: Tensor, **options: Any
-) -> tuple[list[Spy], Exception | None]:
-    spies = [Spy(node) for node in run.custom_nodes()]
-    for spy in spies:
-        spy.node.apply = spy
-    try:
-        run.backward(upstream, **options)
-    except Exception as error:
-        return spies, error
-    finally:
-        for spy in spies:
-            del spy.node.apply
-    return spies, None
 
 
 def count_and_shapes(exam: Exam) -> Iterator[Finding]:

@@ -1,0 +1,102 @@
+"""How a report reads, wherever it is shown."""
+
+import io
+import pickle
+import re
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from manual_bp.checker import KINDS, Finding, Report, check
+from manual_bp.checker.plot import plot_jacobians
+from tests.checker.cases import function, leaf, normal, positive_definite
+from tests.checker.wrong import WRONG
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "checking.md").read_text(encoding="utf-8")
+
+
+def test_a_failed_assert_shows_the_whole_explanation(tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "from manual_bp.checker import Finding, Report\n"
+        "def test_mine():\n"
+        "    words = ['padding'] * 60 + ['middle'.upper()] + ['padding'] * 60\n"
+        "    assert Report('Mine', [Finding('sign', 'x', ' '.join(words))], [])\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", str(tmp_path)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert "Mine: wrong gradient for x  [sign]" in result.stdout
+    assert "padding MIDDLE padding" in " ".join(result.stdout.split())
+
+
+def test_users_text_stays_text_in_a_notebook():
+    html = Report("<b>", [Finding("sign", "x", "a < b & <script>")], [])._repr_html_()
+    assert "&lt;b&gt;" in html
+    assert "<script>" not in html
+
+
+def test_it_prints_on_an_ascii_console():
+    console = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    with redirect_stdout(console):
+        print(Report("Dérivée", [], []))
+    assert console.buffer.getvalue().startswith(rb"D\xe9riv\xe9e: ok")
+
+
+def test_it_can_cross_to_another_process():
+    report = check(WRONG["Rsqrt"].function, *WRONG["Rsqrt"].inputs())
+    assert pickle.loads(pickle.dumps(report)) == report
+
+
+def test_a_print_in_the_users_code_is_not_repeated_for_every_probe(capsys):
+    assert check(lambda x: print("here") or x.sin(), normal(3))
+    assert 1 <= capsys.readouterr().out.count("here") < 15
+
+
+@pytest.mark.parametrize(
+    ("target", "x", "reason"),
+    [
+        (torch.relu, leaf([0, 1]), "kink"),
+        (F.dropout, torch.ones(20), "random"),
+        (lambda x: x.float().sin().double(), leaf([1, 2, 3]), "works in float32"),
+        (torch.linalg.cholesky, positive_definite(3), "symmetric"),
+        (torch.reciprocal, leaf([1e-7, 2e-7]), "fixed step"),
+    ],
+)
+def test_it_explains_a_false_alarm_of_gradchecks(target, x, reason):
+    report = check(target, x)
+    assert (report.ok, report.gradcheck) == (True, False)
+    assert reason in report.notes[-1]
+
+
+def test_it_explains_a_fault_that_gradcheck_passes():
+    report = check(WRONG["Relu6"].function, *WRONG["Relu6"].inputs())
+    assert (report.ok, report.gradcheck) == (False, True)
+    assert "tries the example only" in report.notes[-1]
+
+
+def test_gradcheck_is_not_run_where_it_is_slow():
+    assert check(torch.sin, normal(40, 40)).gradcheck is None
+
+
+def test_the_plot_holds_both_jacobians_and_their_difference(tmp_path):
+    w = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    transposed = function(torch.mv, lambda dy, w, x: (None, w @ dy))
+    figure = plot_jacobians(transposed, (w, normal(2)), tmp_path / "jacobians.png")
+    panels = [torch.tensor(ax.images[0].get_array().data).float() for ax in figure.axes[:3]]
+    torch.testing.assert_close(panels, [w.T, w, w.T - w])
+
+
+def test_the_manuals_examples_run_and_print_what_it_shows(capsys):
+    namespace = {}
+    for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
+        exec(code, namespace)
+    shown = re.search(r"```text\n(.*?)\n  Worst entry", MANUAL, re.DOTALL)[1]
+    assert shown in capsys.readouterr().out
+
+
+def test_the_manual_lists_every_kind():
+    assert [kind for kind in KINDS if f"`{kind}`" not in MANUAL] == []
