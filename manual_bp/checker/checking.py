@@ -11,6 +11,7 @@ from manual_bp.checker.isolation import isolated
 from manual_bp.checker.probes import GATES, PROBES
 from manual_bp.checker.probes.second_order import second_derivatives
 from manual_bp.checker.report import KINDS, Finding, Report
+from manual_bp.checker.slopes import COARSE_EPS
 from manual_bp.checker.subject import Subject
 from manual_bp.checker.wording import cause, dtype_name, listed, raised_at
 from manual_bp.errors import BadInput
@@ -84,7 +85,7 @@ def _examine(exam: Exam, order: int, ignored: set[str]) -> Report:
         against = "the reference" if exam.reference else "measured slopes"
         what = listed(right) if len(right) <= 8 else f"{len(right)} tensors"
         notes.insert(0, f"Verified for {what} against {against} in {dtype_name(exam.precision)}.")
-        if exam.eps > 1e-4:
+        if exam.eps > COARSE_EPS:
             notes.insert(1, "That is coarse: only errors of tens of percent are sure to show.")
     if skipped := sorted({finding.kind for finding in found} & ignored):
         notes.append(f"Found and ignored: {listed(skipped)}.")

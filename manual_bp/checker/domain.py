@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from manual_bp.checker.draws import Draws, magnitudes
-from manual_bp.checker.subject import Point, Subject
+from manual_bp.checker.subject import Point, Subject, is_float
 
 
 @dataclass
@@ -15,6 +15,8 @@ class Domain:
     """Matrices that move only along symmetric directions, as in torch.linalg.cholesky."""
     probabilities: dict[str, int] = field(default_factory=dict)
     """Tensors that sum to one, with the dimension along which they do."""
+    signs: dict[str, int] = field(default_factory=dict)
+    """Small tensors beside the input, such as a bound or a temperature, that have one sign."""
 
     def along(self, name: str, direction: Tensor) -> Tensor:
         return (direction + direction.mT) / 2 if name in self.symmetric else direction
@@ -22,7 +24,7 @@ class Domain:
     def into(self, name: str, values: Tensor) -> Tensor:
         if name in self.probabilities:
             return values.abs() / values.abs().sum(self.probabilities[name], keepdim=True)
-        return self.along(name, values)
+        return self.along(name, values.abs() * self.signs[name] if name in self.signs else values)
 
 
 def is_square(x: Tensor) -> bool:
@@ -42,12 +44,22 @@ def find_domain(subject: Subject, point: Point, claimed: dict[str, Tensor], draw
             subject, point, name, draws
         ):
             domain.symmetric.add(name)
+    first = point[subject.wanted[0]]
+    for name in subject.arguments:
+        x = point[name]
+        if not is_float(x) or x is first:
+            continue
+        if (
+            x.numel() < first.numel()
+            and len(signs := x.sign().unique()) == 1
+            and signs[0].abs() == 1
+        ):
+            domain.signs[name] = int(signs[0])
         # Soft targets beside logits: a loss may count on their sum.
-        if len(subject.wanted) > 1 and (x >= 0).all():
-            rounding = max(1e-5, torch.finfo(subject.example[name].dtype).eps)
-            for dim in range(x.ndim):
-                if x.shape[dim] > 1 and ((x.sum(dim) - 1).abs() < rounding).all():
-                    domain.probabilities[name] = dim
+        rounding = max(1e-5, torch.finfo(subject.example[name].dtype).eps)
+        for dim in range(x.ndim if (x >= 0).all() else 0):
+            if x.shape[dim] > 1 and ((x.sum(dim) - 1).abs() < rounding).all():
+                domain.probabilities[name] = dim
     return domain
 
 

@@ -11,6 +11,8 @@ Curve = Callable[[float], Tensor | None]
 """The outputs after a step along some direction; None outside the forward's domain."""
 
 FLOAT64_EPS = torch.finfo(torch.float64).eps
+COARSE_EPS = 1e-4
+"""Lies between float32 and the 16-bit dtypes."""
 _SHRINK = 3
 
 

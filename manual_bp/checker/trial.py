@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from manual_bp.checker.draws import magnitudes
-from manual_bp.checker.slopes import Slope, finite, ladder, norm, settle
+from manual_bp.checker.slopes import COARSE_EPS, Slope, finite, ladder, norm, rms, settle
 from manual_bp.checker.subject import Point, Run, shifted
-from manual_bp.checker.tracing import Handler
+from manual_bp.checker.tracing import Handler, Recording, tensors_in
 
 if TYPE_CHECKING:
     from manual_bp.checker.exam import Exam
@@ -120,16 +120,25 @@ class Trial:
         slope = slope or settle(self.ladder(direction), enough=agrees)[0]
         error = slope.rounding if agrees(slope) else slope.error
         if excess(slope) > 3 * error:
-            return Verdict.WRONG if slope.blur < 0.2 else Verdict.UNKNOWN
+            lost = slope.size <= 10 * slope.rounding and excess(slope) < self._lost_inside
+            return Verdict.WRONG if slope.blur < 0.2 and not lost else Verdict.UNKNOWN
         # A gradient of zero has no size of its own, so the outputs lend it theirs.
         sharp = error <= 0.2 * max(slope.size, min(1e3 * self.eps ** (2 / 3), 0.5) * self.level)
         moves = any(v.any() for v in direction.values())
         return Verdict.RIGHT if sharp and moves else Verdict.UNKNOWN
 
+    @cached_property
+    def _lost_inside(self) -> float:
+        """A slope that the forward may round away inside, as exp(x) - 1 does for a tiny x."""
+        self.subject.run(self.point, handler=(recording := Recording()))
+        made = [t for t in tensors_in([step.result for step in recording]) if t.is_floating_point()]
+        largest = max((rms(tensor.detach()) for tensor in made), default=0.0)
+        return 3 * self.eps ** (2 / 3) * largest * norm(self.upstream)
+
     def verdict(self, names: Sequence[str], directions: int = 1) -> Verdict:
         """Wrong if any of several random directions is wrong; otherwise right if any is right."""
         best = Verdict.UNKNOWN
-        for turn in range(directions * (2 if self.eps > 1e-4 else 1)):
+        for turn in range(directions * (2 if self.eps > COARSE_EPS else 1)):
             verdict = self.judge(self.direction(names, uphill=turn % 2 == 1))
             if verdict is Verdict.WRONG:
                 return verdict

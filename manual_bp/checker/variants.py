@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from manual_bp.checker.domain import is_square
 from manual_bp.checker.draws import magnitudes
 from manual_bp.checker.exam import Exam
-from manual_bp.checker.slopes import FLOAT64_EPS
+from manual_bp.checker.slopes import COARSE_EPS, FLOAT64_EPS
 from manual_bp.checker.subject import Point, is_float
 from manual_bp.checker.tracing import is_dense
 from manual_bp.checker.wording import listed
@@ -54,12 +55,16 @@ def other_values(exam: Exam) -> Iterator[Variant]:
         ("of size about 1", draws.normal, everything),
         ("of size about 3", lambda x: 3 * draws.normal(x), inputs),
         ("between 0 and 1", lambda x: 0.02 + 0.96 * draws.uniform(x), everything),
-        ("of size about 10", lambda x: 10 * draws.normal(x), inputs),
-        ("from 0.03 to 30 in size", spread, inputs),
         ("of the opposite sign", torch.neg, inputs),
-        ("5 times as large", lambda x: 5 * x, inputs),
         ("of size about 0.01", lambda x: 0.01 * draws.weights(x), inputs),
     ]
+    # Steps grow with the values, and in low precision would soon stride over whole features.
+    if exam.eps < COARSE_EPS:
+        recipes += [
+            ("of size about 10", lambda x: 10 * draws.normal(x), inputs),
+            ("from 0.03 to 30 in size", spread, inputs),
+            ("5 times as large", lambda x: 5 * x, inputs),
+        ]
     if exam.eps == FLOAT64_EPS:
         recipes += [
             ("of size about 100", lambda x: 100 * draws.normal(x), inputs),
@@ -107,8 +112,11 @@ def other_sizes(exam: Exam) -> Iterator[Variant]:
         places = [
             (name, d) for name, shape in shapes.items() for d, n in enumerate(shape) if n == size
         ]
-        # Odd and even, then past the block sizes that kernels commonly use.
-        targets = [size + 1, size + 2]
+        if _ignores_more(exam, places):
+            continue
+        # Odd and even, then past the block sizes that kernels commonly use. Not 3, whose two
+        # halves would broadcast against each other.
+        targets = [max(size + 1, 4), max(size + 2, 5)]
         if small and size in (first[:1] + first[-1:]):
             targets.append(size + 131)
         for target in targets[: 3 if small else 1]:
@@ -142,6 +150,17 @@ def _shapes(exam: Exam) -> dict[str, torch.Size]:
     return {name: v.shape for name, v in values.items() if is_dense(v) and v.numel() > 1}
 
 
+def _ignores_more(exam: Exam, places: list[tuple[str, int]]) -> bool:
+    """Whether the forward reads only so many entries, like one written for x[:, 0] and x[:, 1]."""
+    point = dict(exam.point)
+    for name, dim in dict(places).items():
+        if not is_float(x := point[name]) or not exam.runs_on_cpu:
+            return False
+        point[name] = torch.cat([x, torch.full_like(x, torch.nan)], dim)
+    run = exam.accepted(point)
+    return run is not None and torch.equal(run.values(), exam.base.outputs)
+
+
 def _resized(exam: Exam, places: list[tuple[str, int]], size: int) -> Iterator[Variant]:
     shapes = _shapes(exam)
     entries = sum(
@@ -156,13 +175,16 @@ def _resized(exam: Exam, places: list[tuple[str, int]], size: int) -> Iterator[V
         if _is_permutation(x):
             return
         point[name] = x.index_select(dim, torch.arange(size, device=x.device) % x.shape[dim])
+        if is_index(x) and torch.equal(x, x.sort(dim).values):
+            point[name] = point[name].sort(dim).values
     changed = list(dict(places))
-    for name in changed:
-        if name in exam.subject.wanted and is_float(x := point[name]):
-            scaled = x.where(x != 0, magnitudes(x).to(x.dtype)) * (1 - 0.5 * exam.draws.uniform(x))
-            if name in exam.domain.symmetric and x.shape[-1] != x.shape[-2]:
-                return
-            point[name] = exam.domain.into(name, scaled).to(x.dtype)
+    for name in filter(lambda name: is_float(point[name]), changed):
+        x = values = point[name]
+        if name in exam.domain.symmetric and not is_square(x):
+            return
+        if name in exam.subject.wanted:  # Wrapping around has made ties.
+            values = x.where(x != 0, magnitudes(x)) * (1 - 0.5 * exam.draws.uniform(x))
+        point[name] = exam.domain.into(name, values).to(x.dtype)
     described = listed(f"{name} of shape {list(point[name].shape)}" for name in changed)
     yield Variant(point, f"with {described}")
 

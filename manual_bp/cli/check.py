@@ -22,10 +22,12 @@ _INPUT_HELP = (
 
 def check(
     file: Annotated[str, Argument(metavar="FILE[:NAME]", help="The file, or one name in it.")],
-    more_inputs: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
-    inputs: Annotated[list[str] | None, Option("--input", help=_INPUT_HELP)] = None,
+    more_inputs: Annotated[list[str] | None, Argument(hidden=True, metavar="MORE_INPUTS")] = None,
+    inputs: Annotated[list[str] | None, Option("--input", metavar="4x3", help=_INPUT_HELP)] = None,
     order: Annotated[int, Option(min=1, max=2, help="2 checks second derivatives too.")] = 1,
-    ignore: Annotated[list[str] | None, Option(help="A kind of finding to leave out.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="KIND", help="A kind of finding to leave out.")
+    ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="For the inputs and the probes.")] = 0,
     plot: Annotated[Path | None, Option(help="Draw the Jacobians into this picture.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the reports as JSON.")] = False,

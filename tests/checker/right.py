@@ -64,4 +64,14 @@ right("Float32Sine", lambda: (normal(3, 4),),
       only_float32, lambda dy, x: dy * x.cos())
 right("RoundedSelu", lambda: (normal(3, 4),),
       F.selu, lambda dy, x: dy * 1.0507 * torch.where(x > 0, 1, 1.67326 * x.clamp(max=0).exp()))
+right("ConstantSoftTargets", lambda: (normal(3, 4), torch.randn(3, 4).softmax(1)),
+      lambda x, target: -(target * x.log_softmax(1)).sum(), soft_targets_backward)
+right("PlanarAngle", lambda: (normal(5, 2),),
+      lambda x: (x[:, 0] * x[:, 1]).sin(),
+      lambda dy, x: (dy * (x[:, 0] * x[:, 1]).cos())[:, None] * x[:, [1, 0]])
+right("LearntCeiling", lambda: (normal(3, 4), leaf(0.8)),
+      lambda x, top: x.relu().minimum(top),
+      lambda dy, x, top: (dy * ((x > 0) & (x < top)), (dy * (x >= top)).sum()))
+right("TinyGrowth", lambda: (leaf(1e-20 * torch.randn(4)),),
+      lambda x: x.exp() - 1, lambda dy, x: dy * x.exp())
 # fmt: on

@@ -77,6 +77,25 @@ def test_a_mistake_in_one_vector_is_named(kind):
     assert kinds(check(function(*NAMED[kind]), normal(7))) == [kind]
 
 
+def test_a_slip_made_twice_is_repaired_in_both_places():
+    def backward(dy, x):
+        y = F.layer_norm(x, (6,), eps=0)
+        return (dy - dy.sum(1, True) - y * (dy * y).sum(1, True)) / x.std(1, False, True)
+
+    (finding,) = check(
+        function(lambda x: F.layer_norm(x, (6,), eps=0), backward), normal(3, 6)
+    ).findings
+    assert finding.kind == "wrong-reduction"
+    assert "a mean in place of this sum. The same goes for 1 more" in finding.message
+
+
+def test_entries_that_get_no_gradient_are_a_missing_path():
+    labels_only = function(
+        F.cross_entropy, lambda dy, x, t: (-dy * F.one_hot(t, x.shape[1]) / len(x), None)
+    )
+    assert kinds(check(labels_only, normal(3, 5), torch.tensor([1, 3, 0]))) == ["missing-path"]
+
+
 def test_a_misread_flag_is_named_when_the_example_shows_it():
     def backward(dy, a, b):
         return (dy * b, dy * a) if a.requires_grad else (None, None)

@@ -40,6 +40,7 @@ DIAGNOSES: list[Callable[[Evidence], Diagnosis | None]] = [
     paths.shared_term,
     regions.beyond_the_example,
     regions.local_slope,
+    paths.entries_unreached,
 ]
 
 # For when no single entry can be shown to be wrong, as in a large mean in low precision.

@@ -133,3 +133,14 @@ def shared_term(evidence: Evidence) -> Diagnosis | None:
                 "the path through a statistic of the group, such as its mean, variance or norm.",
             )
     return None
+
+
+def entries_unreached(evidence: Evidence) -> Diagnosis | None:
+    unreached = evidence.wrong & (evidence.claimed == 0)
+    if not unreached.any():
+        return None
+    return Diagnosis(
+        "missing-path",
+        f"Of {len(unreached)} entries measured, {int(unreached.sum())} affect the outputs but get "
+        "no gradient at all. Look for a term that reaches them, such as a normaliser.",
+    )

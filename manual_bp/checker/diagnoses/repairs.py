@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import combinations, islice
+from itertools import combinations
 from typing import Any
 
 from torch import Tensor
@@ -29,17 +29,24 @@ def transposed_operand(evidence: Evidence) -> Diagnosis | None:
 def _search(evidence: Evidence, kind: str, propose: Callable[[Step], Repairs]) -> Diagnosis | None:
     trial = evidence.trial
     trial.backward(trial.upstream, recording := Recording())
-    proposals = ((step, *repair) for step in recording if step.line for repair in propose(step))
-    for step, repair, explanation in islice(proposals, _MOST_REPAIRS):
+    proposals = [(step, *repair) for step in recording if step.line for repair in propose(step)]
+    # One operation at a time, then one change wherever it applies, for a slip made twice.
+    groups = [[proposal] for proposal in proposals[:_MOST_REPAIRS]]
+    for explanation in dict.fromkeys(proposal[2] for proposal in proposals[:_MOST_REPAIRS]):
+        if len(alike := [proposal for proposal in proposals if proposal[2] == explanation]) > 1:
+            groups.append(alike)
+    for group in groups:
+        handler = partial(_run_with, {step.operation.number: repair for step, repair, _ in group})
         with suppress(Exception):
-            handler = partial(_run_with, step.operation.number, repair)
             if evidence.is_true(trial.backward(trial.upstream, handler)[evidence.name]):
-                return Diagnosis(kind, explanation, step.line)
+                step, _, explanation = group[0]
+                again = f" The same goes for {len(group) - 1} more like it." if group[1:] else ""
+                return Diagnosis(kind, explanation + again, step.line)
     return None
 
 
-def _run_with(number: int, repair: Handler, operation: Operation) -> Any:
-    return repair(operation) if operation.number == number else operation.run()
+def _run_with(repairs: dict[int, Handler], operation: Operation) -> Any:
+    return repairs.get(operation.number, Operation.run)(operation)
 
 
 def _other_reductions(step: Step) -> Repairs:

@@ -22,12 +22,13 @@ from manual_bp.checker.wording import dtype_name, entry, listed, look_at
 
 def at_ties(exam: Exam) -> Iterator[Finding]:
     """Moving all tied entries as one crosses no kink, so every valid subgradient agrees there."""
-    names = exam.subject.wanted
+    constrained = {*exam.domain.signs, *exam.domain.probabilities}
+    names = [name for name in exam.subject.wanted if name not in constrained]
     if exam.faulty or not exam.hand_written or exam.eps > FLOAT64_EPS:
         return
     for value in (0.625, 0.0):
         ties = {name: torch.full_like(exam.point[name], value) for name in names}
-        trial = None if exam.domain.probabilities else exam.trial(exam.point | ties, 1e-2)
+        trial = exam.trial(exam.point | ties, 1e-2)
         if trial is None or not all(dx.isfinite().all() for dx in trial.claimed.values()):
             continue
         as_one = {name: torch.ones_like(x) for name, x in ties.items()}
@@ -36,7 +37,7 @@ def at_ties(exam: Exam) -> Iterator[Finding]:
         slope = settle(trial.ladder(as_one))[0]
         excused = trial.expected and trial.judge(as_one, trial.expected) is not Verdict.RIGHT
         if slope.blur < 1e-6 and not excused:
-            claim = sum(dx.sum().item() for dx in trial.claimed.values())
+            claim = sum(trial.claimed[name].sum().item() for name in names)
             message = (
                 f"The gradient is right at ordinary values, but not when every entry of "
                 f"{listed(names)} is {value}. Raising them all together is smooth, with slope "
