@@ -5,12 +5,16 @@ layers raise it to the hundredth power, so only a gain very near 1 leaves the fi
 to learn from. This lab predicts the gain of each stack, measures it, and trains.
 """
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import torch
 from typer import Option
 
+from manual_bp.checker.loading import users_code
 from manual_bp.stacks import RECIPES, Stack, recipe
+from manual_bp.stacks.engines import Engine
+from manual_bp.stacks.own_layer import beside_ours
 from manual_bp.terminal import run_script
 from manual_bp.training import data as datasets
 from manual_bp.training import display, options
@@ -24,7 +28,7 @@ DEFAULT_STACKS = ["sigmoid", "residual", "orthogonal"]
 
 
 def main(
-    stack: Annotated[list[str], Option(help=f"Repeatable: {', '.join(RECIPES)}.")] = DEFAULT_STACKS,
+    stack: Annotated[list[str] | None, Option(help=f"Repeatable: {', '.join(RECIPES)}.")] = None,
     depth: Annotated[int, Option(min=1, help="Blocks between the stem and the head.")] = 100,
     width: Annotated[int, Option(min=1, help="Units in each layer.")] = 64,
     batch: Annotated[int, Option(min=1, help="Examples in each step.")] = 64,
@@ -33,13 +37,20 @@ def main(
     data: Annotated[
         str, Option(help="digits, mnist, fashion-mnist, an .npz file or a folder of IDX files.")
     ] = "digits",
+    layer: Annotated[
+        str | None,
+        Option(help="FILE:NAME of your own activation or linear Function, to run beside ours."),
+    ] = None,
+    engine: options.EngineChoice = Engine.auto,
     seed: options.Seed = 0,
     device: options.Device = options.AUTO,
     log_dir: options.LogDir = options.RUNS,
     quick: options.Quick = False,
 ) -> None:
     """Train deep stacks side by side, and see what becomes of their gradients."""
-    recipes = [recipe(name) for name in stack]
+    recipes = [recipe(name) for name in stack or ([] if layer else DEFAULT_STACKS)]
+    if layer:
+        recipes = beside_ours(layer, recipes)
     for each in recipes:
         each.check_batch(batch)
     plan = Plan(steps or (30 if quick else 100), batch, seed)
@@ -61,10 +72,12 @@ def main(
     results = []
     for each in recipes:
         torch.manual_seed(seed)
-        model = Stack(each, *sizes).to(where)
+        model = Stack(each, *sizes, engine).to(where)
         config = settings | {"lr": each.rate if lr is None else lr}
-        run = Run("depth", each.name, log_dir, config, each.predicted_gain(depth), f"depth{depth}")
-        results.append(train(model, model.parameter_groups(lr), examples, plan, run))
+        predicted = None if each.alter else each.predicted_gain(depth)
+        run = Run("depth", each.name, log_dir, config, predicted, f"depth{depth}")
+        with users_code(each.name) if each.alter else nullcontext():
+            results.append(train(model, model.parameter_groups(lr), examples, plan, run))
 
     display.results_table(results)
     display.diagnoses(results)

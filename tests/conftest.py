@@ -1,9 +1,14 @@
+import os
 import subprocess
 import sys
 
 import pytest
 import torch
 from hypothesis import settings
+
+if not torch.cuda.is_available():
+    # Triton then runs its kernels on the CPU. It reads this when it is first imported.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -26,7 +31,7 @@ def device(request):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
-    """Run `manual-bp ARGS` in this process and in a scratch folder, to spare the import of torch."""
+    """Run `manual-bp ARGS` in a scratch folder, and in this process to spare torch's import."""
     from manual_bp.cli.app import main
 
     monkeypatch.chdir(tmp_path)

@@ -12,6 +12,7 @@ from torch.nn import Module
 from manual_bp import nn
 from manual_bp.errors import BadInput
 from manual_bp.stacks import blocks, initialisation, theory
+from manual_bp.stacks.fused import FusedBlocks
 from manual_bp.stacks.initialisation import Shape
 from manual_bp.stacks.theory import Variances
 
@@ -37,9 +38,14 @@ class Recipe(ABC):
     _: KW_ONLY
     rate: float
     draw: Callable[[Shape, float], Tensor] = initialisation.gaussian
+    alter: Callable[[Module], None] | None = None  # changes each block once it is built
 
     @abstractmethod
     def block(self, linear: Module, width: int, depth: int) -> Module: ...
+
+    def fused(self, weights: Tensor, biases: Tensor, engine: str) -> Module | None:
+        """All the blocks as one module for the walk, if it can run them."""
+        return None
 
     @abstractmethod
     def predicted_gain(self, depth: int) -> float | None: ...
@@ -69,6 +75,9 @@ class Recipe(ABC):
 class Plain(Recipe):
     def block(self, linear: Module, width: int, depth: int) -> Module:
         return blocks.Plain(linear, self.activation())
+
+    def fused(self, weights: Tensor, biases: Tensor, engine: str) -> Module:
+        return FusedBlocks("plain", self.activation(), weights, biases, engine)
 
     def predicted_gain(self, depth: int) -> float:
         if self.activation is nn.ReLU:
@@ -107,6 +116,12 @@ class Residual(Recipe):
     def block(self, linear: Module, width: int, depth: int) -> Module:
         return blocks.Residual(linear, self.activation(), self.branch_scale(depth), self.learnt)
 
+    def fused(self, weights: Tensor, biases: Tensor, engine: str) -> Module:
+        scale = self.branch_scale(len(weights))
+        return FusedBlocks(
+            "residual", self.activation(), weights, biases, engine, scale, self.learnt
+        )
+
     def predicted_gain(self, depth: int) -> float:
         return theory.residual_gain(self.variances(depth), self.branch_scale(depth))
 
@@ -122,6 +137,9 @@ class Critical(Recipe):
 
     def block(self, linear: Module, width: int, depth: int) -> Module:
         return blocks.PreActivation(linear, self.activation())
+
+    def fused(self, weights: Tensor, biases: Tensor, engine: str) -> Module:
+        return FusedBlocks("pre-activation", self.activation(), weights, biases, engine)
 
     def predicted_gain(self, depth: int) -> float:
         return theory.plain_gain(self.activation(), self.variances(depth), depth)

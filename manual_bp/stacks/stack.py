@@ -8,6 +8,7 @@ from torch import Tensor
 
 from manual_bp import functional
 from manual_bp.stacks import initialisation
+from manual_bp.stacks.engines import Engine
 from manual_bp.stacks.recipes import Recipe
 
 # A small head starts every class at the same probability.
@@ -15,18 +16,30 @@ _HEAD_VARIANCE = 0.01
 
 
 class Stack(torch.nn.Module):
-    def __init__(self, recipe: Recipe, depth: int, width: int, inputs: int, classes: int) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        depth: int,
+        width: int,
+        inputs: int,
+        classes: int,
+        engine: str = Engine.layers,
+    ) -> None:
+        """A seed gives the same weights on every engine. Blocks that the walk cannot run, such as
+        normalised ones, get a Function per layer whatever the engine."""
         super().__init__()
         self.recipe, self.depth = recipe, depth
         weights = recipe.draw((depth, width, width), recipe.variances(depth).weight)
-        linears = map(initialisation.linear, weights, recipe.biases(width, depth))
+        biases = recipe.biases(width, depth)
         self.stem = initialisation.linear(recipe.stem_weight(width, inputs, depth))
-        self.blocks = torch.nn.Sequential(*(recipe.block(one, width, depth) for one in linears))
+        walks = engine != Engine.layers and recipe.alter is None
+        fused = recipe.fused(weights, biases, engine) if walks else None
+        self.blocks = _separate_blocks(recipe, weights, biases) if fused is None else fused
         self.head = initialisation.linear(initialisation.gaussian((classes, width), _HEAD_VARIANCE))
 
     def forward(self, x: Tensor) -> Tensor:
-        h = self.blocks(self.stem(x))
-        return self.head(functional.mul(h, 1 / self.recipe.signal_scale(self.depth)))
+        h, scale = self.blocks(self.stem(x)), self.recipe.signal_scale(self.depth)
+        return self.head(h if scale == 1 else functional.mul(h, 1 / scale))
 
     def parameter_groups(self, rate: float | None = None) -> list[dict[str, Any]]:
         """The optimiser's groups, with the recipe's rates. `rate` replaces the head's, and the
@@ -48,3 +61,13 @@ class Stack(torch.nn.Module):
         # Each weight has a gradient and Adam's two moments. A block's Python objects, graph nodes
         # and histograms come to about 40 kB.
         return 4 * (4 * weights + activations) + 40_000 * depth
+
+
+def _separate_blocks(recipe: Recipe, weights: Tensor, biases: Tensor) -> torch.nn.Module:
+    depth, width = biases.shape
+    linears = map(initialisation.linear, weights, biases)
+    blocks = [recipe.block(linear, width, depth) for linear in linears]
+    if recipe.alter:
+        for block in blocks:
+            recipe.alter(block)
+    return torch.nn.Sequential(*blocks)

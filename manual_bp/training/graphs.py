@@ -21,7 +21,7 @@ def fastest_runner(step: Step) -> tuple[Runner, str]:
     if step.device.type != "cuda":
         return step, "eager"
     try:
-        return captured(step), "CUDA graph"
+        return captured(step), "replayed as a CUDA graph"
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
         return step, f"eager, since the step cannot be captured in a CUDA graph ({cause})"

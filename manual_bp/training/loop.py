@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 import time
 from typing import Any
 
@@ -16,7 +17,8 @@ from manual_bp.watcher.log import Log
 from manual_bp.watcher.schedule import next_logged
 from manual_bp.watcher.verdict import judge
 
-_EVALUATION_BATCH = 512
+# The walk makes a deep stack's step cheap, but not its histograms, so deeper ones log less often.
+_LAYERS_AT_FULL_RATE = 256
 
 
 def train(
@@ -32,21 +34,24 @@ def train(
     log = Log(result.folder)
     try:
         _take_steps(step, log, result)
-        result.accuracy = accuracy(model, data)
+        result.accuracy = accuracy(model, data, max(plan.batch, 64))
     except torch.OutOfMemoryError as error:
         raise BadInput(f"{run.name} at this size ran out of {step.device.type} memory") from error
     except KeyboardInterrupt:
         display.say(f"Stopped. What was logged is in {result.folder}.")
         raise
     finally:
+        started = time.perf_counter()
         log.close()
+        result.seconds += time.perf_counter() - started
         result.save_summary(step.device)
     return result
 
 
 def _take_steps(step: Step, log: Log, result: Result) -> None:
     steps = step.plan.steps
-    runner, result.ran_as = fastest_runner(step)
+    runner, how = fastest_runner(step)
+    result.ran_as = f"{step.engine}, {how}"
     unread_losses: list[torch.Tensor] = []
     due, started = 0, time.perf_counter()
     with display.progress(result.run.name, steps) as advance:
@@ -68,14 +73,16 @@ def _take_steps(step: Step, log: Log, result: Result) -> None:
             result.add(snapshot, verdict, losses, time.perf_counter() - started)
             if verdict.kind == "non-finite":
                 break
-            due = next_logged(number)
+            due = next_logged(
+                number, sparser=math.ceil(len(snapshot.layers) / _LAYERS_AT_FULL_RATE)
+            )
 
 
 @torch.no_grad()
-def accuracy(model: torch.nn.Module, data: Data) -> float:
+def accuracy(model: torch.nn.Module, data: Data, batch: int = 512) -> float:
     """The share of held-out labels that get the top score. A NaN score is a wrong answer."""
     model.eval()
-    batches = (part.split(_EVALUATION_BATCH) for part in (data.held_out_x, data.held_out_y))
+    batches = (part.split(batch) for part in (data.held_out_x, data.held_out_y))
     right = 0
     for x, y in zip(*batches, strict=True):
         top = model(x).max(-1)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from manual_bp.stacks.engines import Engine
 from manual_bp.training.machine import DeviceChoice
 
 RUNS = Path("runs")
@@ -14,4 +15,5 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the
 LogDir = Annotated[Path, Option(help="Each run gets a new folder in here.")]
 Quick = Annotated[bool, Option("--quick", help="A short run, for a first look.")]
 Device = Annotated[DeviceChoice, Option(help="auto takes CUDA when it is there.")]
+EngineChoice = Annotated[Engine, Option(help="auto takes the fastest; layers is the reference.")]
 Steps = Annotated[int | None, Option(min=1, help="Training steps.", show_default=False)]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from manual_bp import functional
 from manual_bp.errors import BadInput
+from manual_bp.stacks.fused import FusedBlocks
 from manual_bp.training.data import Data
 from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.collected import Collected
@@ -53,6 +54,11 @@ class Step:
         self.model, self.data, self.plan = model, data, plan
         self.device = data.x.device
         self.capture = Capture(model)
+        self.engine = "a Function per layer"
+        for name, module in model.named_modules():
+            if isinstance(module, FusedBlocks):
+                module.report_to(self.capture, name)
+                _, self.engine = module.walker()
         self._rows = torch.zeros(plan.batch, dtype=torch.long, device=self.device)
         self._batches = _batches(len(data.x), plan, self.device)
         self._full_rates = torch.tensor([group["lr"] for group in groups], device=self.device)
@@ -61,7 +67,6 @@ class Step:
         self._optimiser = (
             torch.optim.Adam(groups, fused=True, capturable=self.device.type == "cuda")
             if plan.optimiser == "adam"
-    clip: float | None = None  # the largest norm that all gradients together may have
             else torch.optim.SGD(groups, fused=True)
         )
 

@@ -38,6 +38,35 @@ def bin_magnitudes(rows: Tensor) -> Tensor:
     return table
 
 
+def bin_magnitudes_fused(rows: Tensor) -> Tensor:
+    """The same table from one Triton kernel, for float32."""
+    from manual_bp.watcher import kernels
+
+    span = octaves(torch.float32)
+    table = rows.new_zeros(len(rows), _OCTAVES + len(span), dtype=torch.float64)
+    blocks_per_row = math.ceil(rows.shape[1] / kernels.BLOCK)
+    bins = 1 << table.shape[1].bit_length()
+    with torch.cuda.device_of(rows):
+        kernels.bin_rows[(len(rows) * blocks_per_row,)](
+            rows.contiguous(), table, rows.shape[1], blocks_per_row,
+            span.start, table.shape[1], bins, kernels.BLOCK,
+        )  # fmt: skip
+    table[:, _NORM].log10_().div_(2)
+    return table
+
+
+@cache
+def can_fuse(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    try:
+        bin_magnitudes_fused(torch.zeros(1, 2, device=device))
+    # Triton may be missing, or lack a C compiler or a recent GPU, and has many ways to say so.
+    except Exception:
+        return False
+    return True
+
+
 def read_magnitudes(table: np.ndarray, floor: float) -> list[Histogram]:
     narrow = table.shape[1] == _OCTAVES + len(octaves(torch.float32))
     lowest = octaves(torch.float32 if narrow else torch.float64).start

@@ -9,6 +9,7 @@ from manual_bp.watcher.collected import Collected
 from manual_bp.watcher.entries import GradScale, gather_entries
 from manual_bp.watcher.hooks import ForwardHook
 from manual_bp.watcher.modules import Owner, Selection
+from manual_bp.watcher.stacked import StackedLayers
 from manual_bp.watcher.tally import Binned, Tally
 from manual_bp.watcher.trace import Trace
 
@@ -21,7 +22,7 @@ class Capture:
         self.loss_scale = 1.0  # signals are divided by it
         self.after_signal: Callable[[], None] = lambda: None
         self._signed = signed
-        self._hook = ForwardHook(lambda *seen: self._trace.add_output(*seen))
+        self._hook = ForwardHook(lambda *seen: self.trace.add_output(*seen))
         self._places: dict[int, int] = {}  # by module id, in the latest forward that was seen
         self._forget()
 
@@ -43,47 +44,39 @@ class Capture:
         self._hook.stays = False
         self.stop()
 
-    def stacked(self, module: nn.Module, names: Sequence[str]) -> Callable[[Tensor], None]:
-        """Treat `module` as the layers `names`, with a slice of each of its parameters apiece.
-
-        Returns a function for its backward to call with the signals, stacked in the same way.
-        """
-        self.selection.stacked[id(module)] = names
-
-        def add_signals(signals: Tensor) -> None:
-            if len(signals) != len(names):
-                raise ValueError(f"got {len(signals)} signals for {len(names)} stacked layers")
-            if self.listening:
-                self._signals.add_stacked(names, signals, self.loss_scale)
-
-        return add_signals
+    def stacked(
+        self, module: nn.Module, names: Sequence[str], parameters: Sequence[str] = ()
+    ) -> StackedLayers:
+        groups = self.selection.stacked.setdefault(id(module), {})
+        groups[tuple(parameters)] = names
+        return StackedLayers(self, names)
 
     def receive(self, module_key: compiled.Key, signal: Tensor) -> None:
-        self._hook.stays |= self._trace.add_compiled_signal(module_key, signal)
+        self._hook.stays |= self.trace.add_compiled_signal(module_key, signal)
 
     def end_pass(self) -> None:
-        self._passes.append(self._signals.take())
+        self._passes.append(self.signals.take())
 
     def collect(self, grad_scale: GradScale = lambda _: 1.0, passes: int = 1) -> Collected:
         """Bin the parameters' gradients, and pool the signals of the latest `passes`."""
-        trace, grads = self._trace, Tally(self._signed)
+        trace, grads = self.trace, Tally(self._signed)
         self._places = {key: place for place, key in enumerate(trace.order())} or self._places
         owners = self._owners_in_order()
         entries = gather_entries(owners, self._places.keys(), grads, grad_scale)
         return Collected(
             entries=[entry for entry in entries if self.selection.includes(entry.name)],
             parameters=[parameter for entry in entries for parameter in entry.parameters],
-            signals=sum(self._passes[-passes:], self._signals.take()),
+            signals=sum(self._passes[-passes:], self.signals.take()),
             grads=grads.take(),
-            outputs=units.finite_outputs(trace.extremes),
-            saturated=units.saturated_shares(trace.saturation),
+            outputs=units.finite_outputs(trace.extremes) + trace.stacked_finite,
+            saturated=units.saturated_shares(trace.saturation) + trace.stacked_saturated,
             bypassed=trace.bypassed(),
         )
 
     def _owners_in_order(self) -> list[Owner]:
         """One that is never called, as an attention's projection is not, follows the one that was
         defined before it."""
-        owners, places, place = self._trace.modules.owners, {}, -1
+        owners, places, place = self.trace.modules.owners, {}, -1
         for key in owners:
             place = places[key] = self._places.get(key, place)
         return [owners[key] for key in sorted(places, key=places.__getitem__)]
@@ -91,10 +84,10 @@ class Capture:
     def _add_signal(self, name: str, signal: Tensor) -> None:
         if self.listening:
             if (part := sharding.local_part(signal)) is not None:
-                self._signals.add(name, part, self.loss_scale)
+                self.signals.add(name, part, self.loss_scale)
             self.after_signal()
 
     def _forget(self) -> None:
-        self._trace: Trace = Trace(self.selection, self._add_signal)
-        self._signals: Tally = Tally(self._signed)
+        self.trace: Trace = Trace(self.selection, self._add_signal)
+        self.signals: Tally = Tally(self._signed)
         self._passes: list[Binned] = []

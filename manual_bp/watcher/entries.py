@@ -67,16 +67,28 @@ def _single(owner: Owner, grads: Tally, grad_scale: GradScale) -> list[Entry]:
 
 
 def _stacked(owner: Owner, grads: Tally, grad_scale: GradScale) -> list[Entry]:
-    entries = [Entry(name) for name in owner.stacked]
-    for full_name, parameter in owner.parameters():
-        is_weight = parameter.dim() > 2
-        names = [f"{layer}.{full_name.rpartition('.')[2]}" for layer in owner.stacked]
-        for entry, name in zip(entries, names, strict=True):
-            entry.has_weight |= is_weight
-            entry.grad_names.append(name)
-        if parameter.grad is not None:
-            grads.add_stacked(names, parameter.grad, grad_scale(parameter))
-            if is_weight:
-                for entry, name, grad in zip(entries, names, parameter.grad, strict=True):
-                    entry.unit_rows = UnitRows(name, parameter.shape[1], grad)
-    return entries
+    groups = []
+    for wanted, layers in owner.stacked.items():
+        entries = [Entry(name) for name in layers]
+        for full_name, parameter in owner.parameters():
+            name = full_name.rpartition(".")[2]
+            if name in wanted or not wanted:
+                _add_slices(entries, name, parameter, grads, grad_scale(parameter))
+        groups.append(entries)
+    # Several groups are the parts of a repeated block, so they take turns.
+    return [entry for block in zip(*groups, strict=True) for entry in block]
+
+
+def _add_slices(
+    entries: list[Entry], name: str, parameter: Tensor, grads: Tally, scale: float
+) -> None:
+    is_weight = parameter.dim() > 2
+    names = [f"{entry.name}.{name}" for entry in entries]
+    for entry, full_name in zip(entries, names, strict=True):
+        entry.has_weight |= is_weight
+        entry.grad_names.append(full_name)
+    if parameter.grad is not None:
+        grads.add_stacked(names, parameter.grad, scale)
+        if is_weight:
+            for entry, full_name, grad in zip(entries, names, parameter.grad, strict=True):
+                entry.unit_rows = UnitRows(full_name, parameter.shape[1], grad)

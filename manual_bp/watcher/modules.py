@@ -13,6 +13,9 @@ _HOLDERS = (nn.ParameterList, nn.ParameterDict, nn.ModuleList, nn.ModuleDict)
 _WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
 ROOT_NAME = "(model)"
 
+# Stacked layers' names, by the parameters that they have a slice of. None named means all.
+Groups = dict[tuple[str, ...], Sequence[str]]
+
 
 @dataclass(slots=True)
 class Owner:
@@ -21,9 +24,16 @@ class Owner:
     name: str
     module: weakref.ref[nn.Module]
     is_watched: bool
-    stacked: Sequence[str]  # the layers that it stands for, if it is not one itself
+    stacked: Groups  # the layers that it stands for, if it is not one itself
     holders: list[tuple[str, weakref.ref[nn.Module]]] = field(default_factory=list)
     tied: tuple[str, ...] = ()  # its parameters that go by an earlier name
+
+    @property
+    def last_layer(self) -> str | None:
+        """The name of the watched layer whose output is this module's."""
+        for names in reversed(self.stacked.values()):
+            return names[-1]
+        return self.name if self.is_watched else None
 
     def parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         """Looked up afresh, since FSDP swaps a module's parameters during each step."""
@@ -47,7 +57,7 @@ class Selection:
     """A model, and which of its layers to watch."""
 
     def __init__(self, model: nn.Module, include: Sequence[str]) -> None:
-        self.stacked: dict[int, Sequence[str]] = {}
+        self.stacked: dict[int, Groups] = {}
         self._model = weakref.ref(model)
         self._include = include
 
@@ -75,7 +85,7 @@ class Selection:
             owning, owning_prefix = module, prefix
         if parameters := {name: p for name, p in module._parameters.items() if p is not None}:
             if (key := id(owning)) not in found.owners:
-                name, stacked = owning_prefix[:-1] or ROOT_NAME, self.stacked.get(key, ())
+                name, stacked = owning_prefix[:-1] or ROOT_NAME, self.stacked.get(key, {})
                 is_watched = self.includes(name) and not stacked
                 found.owners[key] = Owner(name, weakref.ref(owning), is_watched, stacked)
             owner = found.owners[key]

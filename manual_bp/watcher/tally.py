@@ -106,6 +106,10 @@ class Tally:
         return binned
 
     def _add_tables(self, names: Sequence[str], stacked: Tensor, floor: float) -> None:
+        if stacked.dtype == torch.float32 and stacked.numel() and binning.can_fuse(stacked.device):
+            lines = binning.bin_magnitudes_fused(stacked.detach().reshape(len(names), -1))
+            self._binned.tables.append(Table(names, lines, floor))
+            return
         for some, rows in _batches(names, stacked):
             self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
 

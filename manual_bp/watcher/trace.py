@@ -20,6 +20,8 @@ class Trace:
     def __init__(self, selection: Selection, on_signal: Callable[[str, Tensor], None]) -> None:
         self.extremes: dict[str, tuple[Tensor, Tensor]] = {}  # of each layer's output
         self.saturation: dict[str, units.Saturation] = {}  # of each layer's units
+        self.stacked_finite: units.Readings = []
+        self.stacked_saturated: units.Readings = []
         self._selection, self._on_signal = selection, on_signal
         self._ran: dict[int, None] = {}  # the modules' ids, as an ordered set
         self._reached: list[int] = []  # by the signals of compiled code
@@ -45,7 +47,7 @@ class Trace:
                 self.saturation[self._latest_layer] = saturation
         if owner := self.modules.owners.get(key):
             self._ran[key] = None
-            self._latest_layer = owner.name if owner.is_watched else None
+            self._latest_layer = owner.last_layer
             if owner.is_watched:
                 for tensor in float_tensors(output):
                     self._listen(owner.name, tensor)

@@ -20,15 +20,23 @@ class Saturation(NamedTuple):
     distances: Tensor  # of each unit from the middle of its range, summed over the batch
     at_bound: float  # what that sum is for a unit that is always at a bound
 
+    def shares(self) -> Tensor:
+        """Of saturated units, for layers that are stacked along dimension 0."""
+        return (self.distances.flatten(1) > _SATURATED * self.at_bound).float().mean(1)
+
 
 def saturation(y: Any) -> Saturation | None:
     """Test `y` if a sigmoid or tanh made it: autograd's names find modules and functions alike."""
     made_by = type(getattr(y, "grad_fn", None)).__name__
-    if not made_by.startswith(("TanhBackward", "SigmoidBackward")) or y.dim() < 2 or not y.numel():
+    return saturation_of(y, made_by.partition("Backward")[0].lower(), batch_dim=0)
+
+
+def saturation_of(y: Tensor, activation: str, batch_dim: int) -> Saturation | None:
+    if activation not in ("sigmoid", "tanh") or y.dim() < 2 or not y.numel():
         return None
-    if made_by.startswith("Tanh"):
-        return Saturation(y.detach().abs().sum(0), y.shape[0])
-    return Saturation(y.detach().sub(0.5).abs_().sum(0), y.shape[0] / 2)
+    if activation == "tanh":
+        return Saturation(y.detach().abs().sum(batch_dim), y.shape[batch_dim])
+    return Saturation(y.detach().sub(0.5).abs_().sum(batch_dim), y.shape[batch_dim] / 2)
 
 
 def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
@@ -37,8 +45,8 @@ def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
         alike[distances.shape, distances.device, at_bound].append(name)
     readings = []
     for (*_, at_bound), names in alike.items():
-        distances = torch.stack([saturations[name].distances for name in names]).flatten(1)
-        readings.append((names, (distances > _SATURATED * at_bound).float().mean(1)))
+        distances = torch.stack([saturations[name].distances for name in names])
+        readings.append((names, Saturation(distances, at_bound).shares()))
     return readings
 
 

@@ -2,11 +2,11 @@
 
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from torch import Tensor, nn
+from torch import nn
 
 from manual_bp.errors import BadInput
 from manual_bp.watcher import sharding
@@ -16,6 +16,7 @@ from manual_bp.watcher.log import Log
 from manual_bp.watcher.modules import unwrap
 from manual_bp.watcher.recorder import Recorder
 from manual_bp.watcher.snapshot import Snapshot
+from manual_bp.watcher.stacked import StackedLayers
 from manual_bp.watcher.verdict import Verdict
 
 
@@ -38,12 +39,15 @@ class Watcher:
         """The numbers of the latest logged step."""
         return self._latest()[0]
 
-    def stacked(self, module: nn.Module, names: Sequence[str]) -> Callable[[Tensor], None]:
+    def stacked(
+        self, module: nn.Module, names: Sequence[str], parameters: Sequence[str] = ()
+    ) -> StackedLayers:
         """Log a module that holds many layers, stacked along dimension 0, as the layers `names`.
 
-        Call the result during the backward pass, with the signals stacked in the same way.
+        Each gets a slice of the module's `parameters`, or of all. The module hands its signals to
+        the result.
         """
-        return self._capture.stacked(module, names)
+        return self._capture.stacked(module, names, parameters)
 
     def close(self) -> None:
         """Remove every hook and write the last step's depth views."""

@@ -39,8 +39,8 @@ def test_the_residual_recipes_learn(command, summaries, name):
     assert run["accuracy"] >= 0.95
 
 
-@pytest.mark.parametrize("depth", [1, 3])
-def test_every_stack_runs_on_our_backwards_alone(command, summaries, monkeypatch, depth):
+@pytest.mark.parametrize(("depth", "engine"), [(1, "auto"), (3, "auto"), (3, "layers")])
+def test_every_stack_runs_on_our_backwards_alone(command, summaries, monkeypatch, depth, engine):
     native, backward = [], torch.Tensor.backward
 
     def inspect_then_backward(loss):
@@ -48,7 +48,7 @@ def test_every_stack_runs_on_our_backwards_alone(command, summaries, monkeypatch
         backward(loss)
 
     monkeypatch.setattr(torch.Tensor, "backward", inspect_then_backward)
-    stacks = [f"--stack={name}" for name in RECIPES]
+    stacks = [f"--engine={engine}", *(f"--stack={name}" for name in RECIPES)]
     command("lab", "depth", *stacks, "--depth", depth, "--width", 7, "--steps", 2, "--device=cpu")
     assert native == [[]] * 2 * len(RECIPES)
     assert len(summaries()) == len(RECIPES)
@@ -131,3 +131,66 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_log(tmp_path, summaries,
     ((folder, run),) = summaries().items()
     assert (run["verdict"], run["accuracy"]) == ("healthy", None)
     assert logged_steps(tmp_path / "runs" / folder, "signal/head")[:8] == list(range(8))
+
+
+def test_the_engines_log_the_same_tags_and_say_which_ran(command, summaries, tmp_path):
+    shown = [
+        command("lab", "depth", "--depth=4", "--steps=3", "--stack=rezero", *engine).stdout
+        for engine in ([], ["--engine=layers"])
+    ]
+    assert "the walk" in shown[0]
+    assert "a Function per layer" in shown[1]
+    walk, layers = (read_events(tmp_path / "runs" / name).Tags() for name in summaries())
+    assert "grad/blocks.3.scale" in walk["histograms"]
+    assert walk == layers
+
+
+OWN_LAYERS = """
+import torch
+
+class MyTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        y = x.tanh()
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, dy):
+        (y,) = ctx.saved_tensors
+        return dy * y * (1 - y)
+
+class MyLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w, b):
+        ctx.save_for_backward(x, w)
+        return x @ w.T + b
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, w = ctx.saved_tensors
+        return 2 * dy @ w, dy.T @ x, dy.sum(0)
+
+class Broken(MyTanh):
+    @staticmethod
+    def backward(ctx, dy):
+        return dy * slope
+"""
+
+
+@pytest.mark.parametrize(("name", "kind"), [("MyTanh", "vanishing"), ("MyLinear", "exploding")])
+def test_a_wrong_backward_shows_beside_ours(command, summaries, tmp_path, name, kind):
+    (tmp_path / "my.py").write_text(OWN_LAYERS)
+    command("lab", "depth", "--layer", f"my.py:{name}", "--depth=20", "--steps=2")
+    verdicts = {run["name"]: run["verdict"] for run in summaries().values()}
+    assert verdicts == {"orthogonal": "healthy", f"orthogonal+{name}": kind}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"), [("my.py:Broken", "dy * slope"), ("my.py", "name one"), ("no.py", "no.py")]
+)
+def test_a_layer_that_cannot_run_is_refused(command, summaries, tmp_path, spec, cause):
+    (tmp_path / "my.py").write_text(OWN_LAYERS)
+    refused = command("lab", "depth", "--layer", spec)
+    assert (refused.returncode, summaries()) == (2, {})
+    assert cause in refused.stderr

@@ -53,9 +53,9 @@ def capturing_device(device, monkeypatch):
     return torch.device(device)
 
 
-def new_step(name, device):
+def new_step(name, device, engine="layers"):
     torch.manual_seed(0)
-    model = Stack(RECIPES[name], 4, 16, 64, 10).to(device)
+    model = Stack(RECIPES[name], 4, 16, 64, 10, engine).to(device)
     return Step(model, model.parameter_groups(), load("digits").to(device), Plan(12, 32))
 
 
@@ -80,8 +80,9 @@ def assert_same_history(found, expected):
 
 
 @pytest.mark.parametrize("name", ["orthogonal", "batchnorm", "rezero"])
-def test_replay_matches_the_eager_run(name, capturing_device):
-    eager, replayed = new_step(name, capturing_device), new_step(name, capturing_device)
+@pytest.mark.parametrize("engine", ["layers", "auto"])
+def test_replay_matches_the_eager_run(name, engine, capturing_device):
+    eager, replayed = (new_step(name, capturing_device, engine) for _ in range(2))
     assert_same_history(history(replayed, graphs.captured(replayed)), history(eager, eager))
     torch.testing.assert_close(replayed.model.state_dict(), eager.model.state_dict())
 

@@ -153,7 +153,7 @@ def test_stacked_layers_get_the_tags_and_counts_of_separate_ones(tmp_path):
 
         def forward(self, h):
             taps = torch.zeros(3, *h.shape, requires_grad=True)
-            taps.register_hook(add_signals)
+            taps.register_hook(stacked.add_signals)
             for weight, bias, tap in zip(self.weight, self.bias, taps, strict=True):
                 h = nn.functional.linear(h, weight, bias) + tap
             return h
@@ -166,7 +166,7 @@ def test_stacked_layers_get_the_tags_and_counts_of_separate_ones(tmp_path):
         model.zero_grad()
         with manual_bp.watch(model, tmp_path) as watcher:
             if middle is not body:
-                add_signals = watcher.stacked(middle, ["1.0", "1.1", "1.2"])
+                stacked = watcher.stacked(middle, ["1.0", "1.1", "1.2"])
             loss_of(model, batch()).backward()
         signals = [(name, counts(layer.signal)) for name, layer in layers(watcher).items()]
         found.append((signals, {name: counts(grad) for name, grad in grads(watcher).items()}))

@@ -1,0 +1,42 @@
+"""Layers that live inside one module, with their tensors stacked along dimension 0."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from manual_bp.watcher import units
+
+if TYPE_CHECKING:
+    from manual_bp.watcher.capture import Capture
+
+
+class StackedLayers:
+    """Hooks cannot see inside such a module, so it hands its tensors over itself."""
+
+    def __init__(self, capture: "Capture", names: Sequence[str]) -> None:
+        self._capture, self._names = capture, list(names)
+
+    @property
+    def listening(self) -> bool:
+        """Whether this step is logged. In any other, the methods below do nothing."""
+        return self._capture.listening
+
+    def add_signals(self, signals: Tensor) -> None:
+        """Call during the backward pass, with the gradient at each layer's output."""
+        if len(signals) != len(self._names):
+            raise ValueError(f"got {len(signals)} signals for {len(self._names)} stacked layers")
+        if self.listening:
+            self._capture.signals.add_stacked(self._names, signals, self._capture.loss_scale)
+
+    def add_outputs(self, outputs: Tensor) -> None:
+        """Optional: lets a verdict name the layer whose forward overflowed."""
+        if self.listening:
+            rows = outputs.detach().flatten(1)
+            finite = rows.amin(1).isfinite() & rows.amax(1).isfinite()
+            self._capture.trace.stacked_finite.append((self._names, finite))
+
+    def add_activations(self, y: Tensor, activation: str) -> None:
+        """Optional: the output of the "sigmoid" or "tanh" after each of the first layers."""
+        if self.listening and (found := units.saturation_of(y, activation, batch_dim=1)):
+            self._capture.trace.stacked_saturated.append((self._names[: len(y)], found.shares()))
