@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from manual_bp.cli import check, explain, lab, report
+from manual_bp.cli import check, explain, grade, lab, learn, report
 from manual_bp.terminal import run_app
 
 app = typer.Typer(
-    help="Backpropagation by hand: run the labs, read a derivation, check a backward.",
+    help="Backpropagation by hand: run the labs, read a derivation, write and check a backward.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
@@ -17,6 +17,8 @@ app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 app.command()(check.check)
 app.command()(explain.explain)
 app.command()(report.report)
+app.add_typer(learn.app, name="learn")
+app.command()(grade.grade)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Exercises cut from the real layers: syllabus -> workspace -> marking -> hints and grades."""

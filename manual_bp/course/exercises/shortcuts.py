@@ -1,0 +1,98 @@
+"""Noticing that someone else did the work: autograd, or one of our own layers."""
+
+import ast
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.autograd import Function
+
+from manual_bp.checker import Finding
+from manual_bp.checker.subject import Subject, function_of
+from manual_bp.checker.tracing import Recording
+from manual_bp.checker.wording import look_at, source_line
+from manual_bp.layers.examples import Arguments
+
+_LIBRARIES = {"torch", "numpy", *sys.stdlib_module_names}
+_AUTOGRAD = ("torch.autograd.functional", "torch.autograd.forward_ad", "torch._functorch.eager")
+_OUR_LAYERS = ("manual_bp.layers", "manual_bp.functional", "manual_bp.nn", "manual_bp.stacks")
+
+
+def unlisted_imports(path: Path, helpers: Collection[str]) -> Iterator[Finding]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        for alias in node.names:
+            name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            package = name.partition(".")[0]
+            if package not in _LIBRARIES and not (package == "manual_bp" and alias.name in helpers):
+                yield _finding(
+                    f"It imports {name}. This exercise allows only {', '.join(helpers)}.",
+                    source_line(str(path), node.lineno),
+                )
+
+
+def borrowed_work(
+    function: type[Function], args: Arguments, file: str, helpers: Collection[str]
+) -> Iterator[Finding]:
+    """Follow one forward and one backward, call by call. If they raise, the checker will say so."""
+    subject, operations = Subject(function, args, {}, seed=0), Recording()
+    calls = _Calls(file, helpers)
+    with suppress(Exception):
+        sys.setprofile(calls.see)
+        run = subject.run(subject.example, handler=operations)
+        if function not in map(function_of, run.custom_nodes()):
+            calls.found.append(_finding("Its own backward is never called."))
+        run.backward(torch.ones_like(run.values()), handler=operations)
+    sys.setprofile(None)
+    yield from calls.found
+    for step in operations:
+        if "backward" in step.operation.name:
+            yield _finding(f"It calls {step.operation.name}, which is autograd's own.", step.line)
+
+
+class _Calls:
+    def __init__(self, file: str, helpers: Collection[str]) -> None:
+        self.file = file
+        self.allowed = {*helpers, "__init__"}  # A helper may be a class.
+        self.found: list[Finding] = []
+
+    def see(self, frame: FrameType, event: str, _: Any) -> None:
+        if self.found:
+            return
+        name = frame.f_code.co_name
+        # Autograd is switched off inside a Function, unless the Function switches it on.
+        if frame.f_code.co_filename == self.file and torch.is_grad_enabled():
+            self._report("It lets autograd record a graph.", frame)
+        elif event == "call" and _module(frame).startswith(_AUTOGRAD):
+            self._report("It asks autograd for the derivative.", frame)
+        elif event == "call" and _enters_our_layers(frame) and name not in self.allowed:
+            self._report(f"It calls our own {frame.f_code.co_qualname}.", frame)
+
+    def _report(self, message: str, frame: FrameType | None) -> None:
+        while frame and frame.f_code.co_filename != self.file:
+            frame = frame.f_back
+        self.found.append(
+            _finding(message, source_line(self.file, frame.f_lineno) if frame else "")
+        )
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _enters_our_layers(frame: FrameType) -> bool:
+    return _is_ours(frame) and not (frame.f_back and _is_ours(frame.f_back))
+
+
+def _is_ours(frame: FrameType) -> bool:
+    # The guard in `context` only passes a call on.
+    return _module(frame).startswith(_OUR_LAYERS) and _module(frame) != "manual_bp.layers.context"
+
+
+def _finding(message: str, line: str = "") -> Finding:
+    return Finding("not-manual", None, message + look_at(line))

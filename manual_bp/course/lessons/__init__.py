@@ -1,0 +1,1 @@
+"""What the first five labs need, so that each can read as a lesson."""
