@@ -34,9 +34,7 @@ def main(
     batch: Annotated[int, Option(min=1, help="Examples in each step.")] = 64,
     steps: options.Steps = None,
     lr: Annotated[float | None, Option(help="The head's rate; the others follow it.")] = None,
-    data: Annotated[
-        str, Option(help="digits, mnist, fashion-mnist, an .npz file or a folder of IDX files.")
-    ] = "digits",
+    data: options.DataSource = "digits",
     layer: Annotated[
         str | None,
         Option(help="FILE:NAME of your own activation or linear Function, to run beside ours."),

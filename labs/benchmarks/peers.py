@@ -24,7 +24,7 @@ def torch_nn(
     graph: bool = False,
     log: bool = False,
 ) -> Steps:
-    linears = [nn.Linear(*reversed(w.shape), device=x.device) for w, _ in _layers(stack)]
+    linears = [nn.Linear(w.shape[1], w.shape[0], device=x.device) for w, _ in _layers(stack)]
     for linear, (weight, bias) in zip(linears, _layers(stack), strict=True):
         linear.load_state_dict({"weight": weight, "bias": bias})
     body = (layer for linear in linears[1:-1] for layer in (nn.Tanh(), linear))

@@ -31,7 +31,8 @@ OURS = {"ours": "auto", "ours, a Function per layer": "layers"}
 RUN_SECONDS = 10
 
 
-def build(depth: int, width: int, batch: int, engine: str) -> tuple[Stack, Data]:
+def build(size: list[int], engine: str) -> tuple[Stack, Data]:
+    depth, width, batch = size
     torch.manual_seed(0)
     x, y = torch.randn(8 * batch, width), torch.randint(10, (8 * batch,))
     model = Stack(RECIPES["orthogonal"], depth, width, width, 10, engine)
@@ -40,7 +41,7 @@ def build(depth: int, width: int, batch: int, engine: str) -> tuple[Stack, Data]
 
 def time_ours(name: str, size: list[int], steps: int | None) -> tuple[float, float]:
     """Seconds per step, closing the log included, and seconds of start-up."""
-    model, data = build(*size, engine=OURS[name])
+    model, data = build(size, engine=OURS[name])
 
     def run(steps: int) -> tuple[float, float]:
         groups = [{"params": list(model.parameters()), "lr": peers.RATE}]
@@ -58,7 +59,7 @@ def time_ours(name: str, size: list[int], steps: int | None) -> tuple[float, flo
 
 
 def time_peer(name: str, size: list[int], steps: int | None) -> tuple[float, float]:
-    model, data = build(*size, engine="walk")
+    model, data = build(size, engine="walk")
     start = time.perf_counter()
     run = peers.PEERS[name](model, data.x[: size[2]], data.y[: size[2]])
     run(1)

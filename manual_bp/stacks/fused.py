@@ -31,7 +31,7 @@ class FusedBlocks(Module):
         self.weight, self.bias = Parameter(weights), Parameter(biases)
         scales = torch.full((len(weights),), scale) if form == "residual" else None
         self.scale: Tensor | None
-        if learnt:
+        if learnt and scales is not None:
             self.scale = Parameter(scales)
         else:
             self.register_buffer("scale", scales, persistent=False)

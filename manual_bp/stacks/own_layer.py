@@ -10,6 +10,7 @@ from torch.nn import Module
 
 from manual_bp import nn
 from manual_bp.checker.loading import load, users_code
+from manual_bp.checker.subject import is_function
 from manual_bp.errors import BadInput
 from manual_bp.stacks.recipes import RECIPES, Recipe
 
@@ -46,7 +47,7 @@ def beside_ours(spec: str, recipes: list[Recipe]) -> list[Recipe]:
         names = ", ".join(one.name for one in found)
         raise BadInput(f"{spec} defines {names}; name one, as in {spec}:{found[0].name}")
     name, target = found[0].name, found[0].target
-    apply = target.apply if isinstance(target, type) else target
+    apply = target.apply if is_function(target) else target
 
     x, w, b = (torch.randn(shape, requires_grad=True) for shape in ((5, 7), (7, 7), (7,)))
     with users_code(f"{name}, called as f(x) or f(x, w, b),"):

@@ -16,4 +16,7 @@ LogDir = Annotated[Path, Option(help="Each run gets a new folder in here.")]
 Quick = Annotated[bool, Option("--quick", help="A short run, for a first look.")]
 Device = Annotated[DeviceChoice, Option(help="auto takes CUDA when it is there.")]
 EngineChoice = Annotated[Engine, Option(help="auto takes the fastest; layers is the reference.")]
+DataSource = Annotated[
+    str, Option(help="digits, mnist, fashion-mnist, an .npz file or a folder of IDX files.")
+]
 Steps = Annotated[int | None, Option(min=1, help="Training steps.", show_default=False)]

@@ -181,7 +181,7 @@ class Broken(MyTanh):
 @pytest.mark.parametrize(("name", "kind"), [("MyTanh", "vanishing"), ("MyLinear", "exploding")])
 def test_a_wrong_backward_shows_beside_ours(command, summaries, tmp_path, name, kind):
     (tmp_path / "my.py").write_text(OWN_LAYERS)
-    command("lab", "depth", "--layer", f"my.py:{name}", "--depth=20", "--steps=2")
+    command("lab", "depth", "--layer", f"my.py:{name}", "--steps=2")
     verdicts = {run["name"]: run["verdict"] for run in summaries().values()}
     assert verdicts == {"orthogonal": "healthy", f"orthogonal+{name}": kind}
 
