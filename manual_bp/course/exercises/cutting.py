@@ -36,7 +36,7 @@ class Piece:
 @cache
 def pieces_of(module: str) -> dict[str, Piece]:
     source = inspect.getsource(import_module(module))
-    pieces = {}
+    pieces: dict[str, Piece] = {}
     for node in ast.parse(source).body:
         match node:
             case ast.Import(names=names):
@@ -71,7 +71,8 @@ def as_file(docstring: str, imported: list[Piece], defined: list[Piece]) -> str:
     names = defaultdict(set)
     for piece in [Piece("torch", ""), *imported]:
         names[piece.module].add(piece.name)
-    foreign, ours = [f"import {name}" for name in sorted(names.pop(""))], []
+    foreign = [f"import {name}" for name in sorted(names.pop(""))]
+    ours: list[str] = []
     for module in sorted(names):
         line = f"from {module} import {', '.join(sorted(names[module]))}"
         (ours if module.startswith("manual_bp.") else foreign).append(line)

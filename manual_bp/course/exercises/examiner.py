@@ -121,3 +121,5 @@ def _work(writer: Connection, name: str, path: Path, seed: int, limits: Limits) 
     findings = mark(EXERCISES[name], path, seed)
     brief = [replace(each, message=each.message[:_MOST_CHARACTERS]) for each in findings]
     writer.send(Mark(brief, printed.getvalue()[:_MOST_CHARACTERS]))
+    # Only an early end may look like one, so the supervisor is left to end this process.
+    threading.Event().wait()

@@ -1,10 +1,11 @@
 """The three sorts of exercise. Each makes its starter and its solution from a real layer."""
 
+import inspect
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from manual_bp.course.exercises import cutting
 from manual_bp.course.exercises.cutting import Piece
@@ -38,6 +39,10 @@ class Exercise:
     @property
     def layer(self) -> Layer:
         return LAYERS[self.layer_name]
+
+    @property
+    def summary(self) -> str:
+        return self.layer.lesson.splitlines()[0]
 
     def calls(self) -> list[Arguments]:
         """Fresh arguments for every call that an answer has to get right."""
@@ -113,6 +118,14 @@ class Rule(Exercise):
     def teaches(self) -> set[str]:
         return {self.rule}
 
+    @property
+    def summary(self) -> str:
+        return (self.ours.__doc__ or "").splitlines()[0]
+
+    @property
+    def ours(self) -> Callable[..., Any]:
+        return getattr(inspect.getmodule(self.layer.function), self.rule)
+
     def hints(self) -> tuple[str, str, str]:
         return self.question, self.identity, self.formula
 
@@ -143,6 +156,10 @@ class Bug(Exercise):
     @property
     def teaches(self) -> set[str]:
         return set()
+
+    @property
+    def summary(self) -> str:
+        return self.advice
 
     def calls(self) -> list[Arguments]:
         return ([self.hidden_by(*self.layer.inputs())] if self.hidden_by else []) + super().calls()

@@ -1,6 +1,5 @@
 """Marking one file. This runs the learner's code, so `examiner` calls it in a process apart."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -66,8 +65,7 @@ def _changed_forward(theirs: Any, ours: Any, args: Arguments, seed: int) -> list
 
 
 def _wrong_at_edge(rule: Callable[..., Any], exercise: Rule, args: Arguments) -> list[Finding]:
-    expected = getattr(inspect.getmodule(exercise.layer.function), exercise.rule)(*args)
-    found = rule(*args)
+    found, expected = rule(*args), exercise.ours(*args)
     if _agree([found], [expected]):
         return []
     return [Finding("mismatch", None, f"{exercise.rule}{args} is {found}, should be {expected}.")]

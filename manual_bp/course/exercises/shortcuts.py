@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -42,13 +42,11 @@ def borrowed_work(
     """Follow one forward and one backward, call by call. If they raise, the checker will say so."""
     subject, operations = Subject(function, args, {}, seed=0), Recording()
     calls = _Calls(file, helpers)
-    with suppress(Exception):
-        sys.setprofile(calls.see)
+    with suppress(Exception), calls.followed():
         run = subject.run(subject.example, handler=operations)
         if function not in map(function_of, run.custom_nodes()):
             calls.found.append(_finding("Its own backward is never called."))
         run.backward(torch.ones_like(run.values()), handler=operations)
-    sys.setprofile(None)
     yield from calls.found
     for step in operations:
         if "backward" in step.operation.name:
@@ -61,7 +59,15 @@ class _Calls:
         self.allowed = {*helpers, "__init__"}  # A helper may be a class.
         self.found: list[Finding] = []
 
-    def see(self, frame: FrameType, event: str, _: Any) -> None:
+    @contextmanager
+    def followed(self) -> Iterator[None]:
+        sys.setprofile(self._see)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def _see(self, frame: FrameType, event: str, _: Any) -> None:
         if self.found:
             return
         name = frame.f_code.co_name

@@ -1,11 +1,10 @@
 """What `learn` says and does: set an exercise, check it, give hints."""
 
-import textwrap
 from collections import Counter
 
+from rich.padding import Padding
 from rich.text import Text
 
-from manual_bp.checker import Report
 from manual_bp.course.exercises import examiner
 from manual_bp.course.exercises.exercise import Exercise
 from manual_bp.course.exercises.syllabus import EXERCISES
@@ -19,6 +18,12 @@ from manual_bp.training.display import say
 
 # Each hint, and the tries that open it.
 _HINTS = {"A question": 0, "The key identity": 1, "The formula": 3}
+# Where an exercise means more by a kind of finding than the checker does.
+_HEADLINES = {
+    "crash": "it does not run to the end",
+    "forward": "the forward has changed",
+    "not-manual": "not done by hand",
+}
 _STATE_STYLES = {"done": "green", "tried": "yellow", "edited": "yellow", "missing": "red"}
 _KEYS = "Waiting for a save. Type h for a hint, l for the list or q to quit, then Enter."
 
@@ -63,15 +68,13 @@ def check(workspace: Workspace, exercise: Exercise) -> bool:
     workspace.note(exercise, code, mark.passed)
 
     if mark.printed:
-        console.print("Your code printed:", style="dim")
-        console.print(textwrap.indent(printable(mark.printed.rstrip()), "  "), soft_wrap=True)
+        _print_block("Your code printed", mark.printed, "dim")
+    for finding in mark.findings:
+        headline = _HEADLINES.get(finding.kind, finding.headline)
+        _print_block(f"{path.name}: {headline}  [{finding.kind}]", finding.message, "bold red")
     if mark.passed:
         console.print(f"{path.name} passes.", style="bold green", end="\n\n")
-        return True
-    for line in printable(Report(path.name, mark.findings, notes=[])).splitlines():
-        console.print(line, style=None if line.startswith(" ") else "bold red", soft_wrap=True)
-    console.print()
-    return False
+    return mark.passed
 
 
 def show_hints(workspace: Workspace, exercise: Exercise) -> None:
@@ -83,9 +86,7 @@ def show_hints(workspace: Workspace, exercise: Exercise) -> None:
             )
             say(f"{heading} opens after {more}. A try is a check of code that you have changed.")
             return
-        console.print(f"{heading} for {exercise.name}", style="bold")
-        lines = (textwrap.wrap(line, 86, drop_whitespace=True) for line in hint.splitlines())
-        console.print("\n".join(f"  {part}" for line in lines for part in line), end="\n\n")
+        _print_block(f"{heading} for {exercise.name}", hint, "bold")
 
 
 def show_list(workspace: Workspace) -> None:
@@ -107,8 +108,14 @@ def show_list(workspace: Workspace) -> None:
 
 def _introduce(exercise: Exercise, file: str) -> None:
     number = list(EXERCISES).index(exercise.name) + 1
-    console.print(f"{number} of {len(EXERCISES)}. {exercise.task}: {file}", style="bold")
-    say(f"{exercise.advice} Open {file} in your editor.")
+    heading = f"{number} of {len(EXERCISES)}. {exercise.task}: {exercise.name}"
+    _print_block(heading, f"{exercise.summary}\nOpen {file} in your editor.", "bold")
+
+
+def _print_block(heading: str, text: str, style: str) -> None:
+    console.print(printable(heading), style=style, soft_wrap=True)
+    console.print(Padding(printable(text.rstrip()), (0, 0, 0, 2), expand=False))
+    console.print()
 
 
 def _congratulate(workspace: Workspace) -> None:

@@ -50,11 +50,11 @@ class Workspace:
     def files(self) -> dict[str, Path]:
         """By exercise. The number in front is ignored: a later release may count otherwise."""
         try:
-            paths = sorted(self.folder.iterdir())
+            paths = sorted(filter(Path.is_file, self.folder.iterdir()))
         except OSError as error:
             raise BadInput(f"cannot read the folder {self.folder}: {error.strerror}") from error
         named = ((re.fullmatch(r"\d+_(\w+)\.py", path.name), path) for path in paths)
-        return {m[1]: path for m, path in named if m and m[1] in EXERCISES and path.is_file()}
+        return {m[1]: path for m, path in named if m and m[1] in EXERCISES}
 
     def states(self) -> dict[str, State]:
         files, records = self.files(), self.progress.read()
