@@ -39,9 +39,10 @@ def ours(batch: int, width: int, wrong: bool) -> None:
     assert [finding.kind for finding in report.findings] == ["transposed"] * wrong, report
 
 
-def theirs(batch: int, width: int, wrong: bool, fast_mode: bool = False) -> None:
+def theirs(batch: int, width: int, wrong: bool) -> None:
+    # fast_mode can pass the wrong layer, and when it does not it builds the Jacobian anyway.
     try:
-        passed = gradcheck(Linear.apply, inputs(batch, width, wrong), fast_mode=fast_mode)
+        passed = gradcheck(Linear.apply, inputs(batch, width, wrong), fast_mode=not wrong)
     except GradcheckError:
         passed = False
     assert passed != wrong
@@ -69,12 +70,8 @@ def main(
         )
 
     for wrong in (True, False):
-        rivals = {
-            "check": partial(ours, 32, 128, wrong),
-            "gradcheck fast_mode": partial(theirs, 32, 128, wrong, fast_mode=True),
-        }
-        if wrong:
-            rivals["gradcheck"] = partial(theirs, 32, 128, wrong)
+        rival = "gradcheck" if wrong else "gradcheck fast_mode"
+        rivals = {"check": partial(ours, 32, 128, wrong), rival: partial(theirs, 32, 128, wrong)}
         times = median_seconds(rivals, rounds)
         for name, time in times.items():
             label = f"{'wrong' if wrong else 'right'} 32x128"

@@ -11,7 +11,7 @@ from torch import Tensor
 from manual_bp.checker.domain import Domain, find_domain, is_symmetric
 from manual_bp.checker.draws import Draws, magnitudes
 from manual_bp.checker.isolation import identical
-from manual_bp.checker.slopes import rms, rounded_to
+from manual_bp.checker.slopes import finite, rms, rounded_to
 from manual_bp.checker.subject import Point, Run, Subject, cast, shifted
 from manual_bp.checker.tracing import Recording, is_dense
 from manual_bp.checker.trial import Trial, Verdict
@@ -69,9 +69,8 @@ class Exam:
         ends = {tensor.dtype for tensor in (*run.outputs, *run.leaves.values())}
         declared = max(ends, key=lambda dtype: torch.finfo(dtype).eps)
         # A kernel that we cannot see into may work in float32; a GPU's TF32 rounds as float16.
-        hidden = (
-            torch.float16 if run.outputs[0].is_cuda and declared == torch.float32 else torch.float32
-        )
+        may_use_tf32 = run.outputs[0].is_cuda and declared == torch.float32
+        hidden = torch.float16 if may_use_tf32 else torch.float32
         suspects = coarser(recording.float_dtypes() | {hidden}, declared)
         steps = {name: self.inward(point[name]) for name in subject.wanted}
 
@@ -83,9 +82,8 @@ class Exam:
 
     def inward(self, x: Tensor) -> Tensor:
         """A random direction toward zero, or up from it: the least likely to leave a domain."""
-        return (0.5 + self.draws.uniform(x)) * torch.where(
-            x == 0, magnitudes(x), -x.nan_to_num(0, 0, 0)
-        )
+        toward_zero = torch.where(x == 0, magnitudes(x), -finite(x))
+        return toward_zero * (0.5 + self.draws.uniform(x))
 
     @cached_property
     def base(self) -> Trial:
@@ -158,10 +156,10 @@ class Exam:
             return next(filter(None, (self.near(trial, [name]) for name in names)), None)
         return found
 
-    def confirm(self, trial: Trial, name: str) -> Trial | None:
-        """A trial near this one, if the gradient is wrong there too."""
+    def confirm(self, trial: Trial, name: str) -> bool:
+        """Whether the gradient is wrong next to this trial too."""
         near = self.near(trial)
-        return near if near and near.verdict([name], directions=3) is Verdict.WRONG else None
+        return near is not None and near.verdict([name], directions=3) is Verdict.WRONG
 
     def run_reference(self, point: Point) -> Run | None:
         return self.reference.attempt(cast(point, self.reference_dtype)) if self.reference else None

@@ -1,9 +1,10 @@
 """Keeping a check repeatable, and the user's state as it was."""
 
 import random
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,11 @@ from manual_bp.checker.tracing import Operation, memory_of, tensors_in
 def isolated() -> Iterator[None]:
     """Switch gradients on and warnings off, and put every random generator back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
+    # Our calls would recompile the user's code dozens of times, or leave it uncompiled for good.
+    compiling = "torch._dynamo" in sys.modules
     try:
         with (
+            torch.compiler.set_stance("force_eager") if compiling else nullcontext(),
             torch.random.fork_rng(devices=range(len(_gpu_generators()))),
             torch.inference_mode(False),
             torch.enable_grad(),

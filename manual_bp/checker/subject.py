@@ -112,9 +112,8 @@ class Subject:
             state = {key: point[name] for name, key in self.state.items()}
             result = torch.func.functional_call(self.target, state, tuple(args), kwargs)
         else:
-            result = (self.target.apply if is_function(self.target) else self.target)(
-                *args, **kwargs
-            )
+            function = self.target.apply if is_function(self.target) else self.target
+            result = function(*args, **kwargs)
         outputs = [y for y in map(_as_real, tensors_in(result)) if y.is_floating_point()]
         return outputs if self.used_outputs is None else [outputs[i] for i in self.used_outputs]
 

@@ -3,8 +3,8 @@
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,17 +67,9 @@ class _Interceptor(TorchDispatchMode):
         return self.handle(Operation(next(self.numbers), func, args, kwargs or {}))
 
 
-@contextmanager
-def intercepted(handle: Handler | None) -> Iterator[None]:
+def intercepted(handle: Handler | None) -> AbstractContextManager[Any]:
     """Have `handle` compute the result of every operation, forward or backward."""
-    if handle is None:
-        yield
-        return
-    # Compiled code that first runs under a dispatch mode would stay uncompiled for good.
-    compiling = "torch._dynamo" in sys.modules
-    with torch.compiler.set_stance("force_eager") if compiling else nullcontext():  # noqa: SIM117
-        with _Interceptor(handle):
-            yield
+    return nullcontext() if handle is None else _Interceptor(handle)
 
 
 @dataclass

@@ -122,10 +122,21 @@ class Trial:
         if excess(slope) > 3 * error:
             lost = slope.size <= 10 * slope.rounding and excess(slope) < self._lost_inside
             return Verdict.WRONG if slope.blur < 0.2 and not lost else Verdict.UNKNOWN
+        if not any(v.any() for v in direction.values()):
+            return Verdict.UNKNOWN
+        if error <= 0.2 * slope.size:
+            return Verdict.RIGHT
         # A gradient of zero has no size of its own, so the outputs lend it theirs.
-        sharp = error <= 0.2 * max(slope.size, min(1e3 * self.eps ** (2 / 3), 0.5) * self.level)
-        moves = any(v.any() for v in direction.values())
-        return Verdict.RIGHT if sharp and moves else Verdict.UNKNOWN
+        flat = error <= min(200 * self.eps ** (2 / 3), 0.1) * self.level
+        if flat and claimed_size <= 30 * _along(self._backward_noise, direction)[1]:
+            return Verdict.RIGHT
+        return Verdict.UNKNOWN
+
+    @cached_property
+    def _backward_noise(self) -> dict[str, Tensor]:
+        """How the gradients change when only the roundings in the backward do."""
+        again = self.backward(0.7 * self.upstream)
+        return {name: dx / 0.7 - self.claimed[name] for name, dx in again.items()}
 
     @cached_property
     def _lost_inside(self) -> float:

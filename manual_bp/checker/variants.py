@@ -29,11 +29,9 @@ class Variant:
     """How it differs from the example, to follow "the gradient is wrong"."""
 
 
-def redrawn(
-    exam: Exam, names: list[str], recipe: Recipe, dtype: torch.dtype | None = None
-) -> Point:
+def redrawn(exam: Exam, names: list[str], recipe: Recipe) -> Point:
     return {
-        name: exam.domain.into(name, recipe(exam.point[name])).to(dtype or exam.point[name].dtype)
+        name: exam.domain.into(name, recipe(exam.point[name])).to(exam.point[name].dtype)
         for name in names
     }
 
@@ -88,7 +86,7 @@ def other_settings(exam: Exam) -> Iterator[Variant]:
 
 
 def repeated_indices(exam: Exam) -> Iterator[Variant]:
-    """Every index the same, in one integer tensor and then in all, as x[rows, columns] needs."""
+    """Every index the same: in all integer tensors, as x[rows, columns] needs, then in each."""
     names = [n for n, v in exam.point.items() if is_index(v) and not _is_permutation(v)]
     for group in together_then_alone(names):
         same = {n: exam.point[n].reshape(-1)[0].expand_as(exam.point[n]).clone() for n in group}

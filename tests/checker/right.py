@@ -25,6 +25,11 @@ def soft_targets_backward(dy, x, target):
     return dy * (x.softmax(1) - target), -dy * x.log_softmax(1)
 
 
+def cancelled_shift_backward(dy, x, shift):
+    dx = dy - x.softmax(1) * dy.sum(1, keepdim=True)
+    return dx, dx.sum(1, keepdim=True)
+
+
 def in_dtype(dtype, compute):
     return lambda *tensors: compute(*(t.to(dtype) for t in tensors)).to(tensors[0].dtype)
 
@@ -74,4 +79,6 @@ right("LearntCeiling", lambda: (normal(3, 4), leaf(0.8)),
       lambda dy, x, top: (dy * ((x > 0) & (x < top)), (dy * (x >= top)).sum()))
 right("TinyGrowth", lambda: (leaf(1e-20 * torch.randn(4)),),
       lambda x: x.exp() - 1, lambda dy, x: dy * x.exp())
+right("CancelledShift", lambda: (normal(3, 4), normal(3, 1)),
+      lambda x, shift: (x + shift).log_softmax(1), cancelled_shift_backward)
 # fmt: on

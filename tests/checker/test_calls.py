@@ -132,6 +132,14 @@ def test_a_custom_operator_counts_as_hand_written():
     assert kinds(check(softplus, normal(8))) == ["not-finite"]
 
 
+def test_compiled_code_is_checked_and_still_compiles_afterwards():
+    graphs = []
+    compiled = torch.compile(lambda x: x.sin(), backend=lambda graph, _: graphs.append(1) or graph)
+    assert check(compiled, normal(3))
+    compiled(normal(3))
+    assert len(graphs) == 1
+
+
 def test_a_reference_checks_both_passes():
     assert check(Sine, normal(5), reference=torch.sin)
     assert kinds(check(DoubledSine, normal(5), reference=torch.sin)) == ["scale"]

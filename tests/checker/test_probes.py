@@ -163,6 +163,24 @@ def test_nothing_to_measure_is_not_ok(target, x):
     assert kinds(check(target, x)) == ["inconclusive"]
 
 
+def test_a_slope_far_below_the_noise_is_not_called_right():
+    def offset(x):
+        assert x.dtype == torch.float32
+        return x.sin() + 1e7
+
+    assert kinds(check(function(offset, lambda dy, x: 9 * dy * x.cos()), normal(4))) == [
+        "inconclusive"
+    ]
+
+
+def test_a_single_biased_coin_is_not_tossed_twice():
+    def coin():
+        return torch.rand(()) > 0.1
+
+    skipping = function(lambda x: x * coin(), lambda dy, x: dy * coin())
+    assert kinds(check(skipping, normal(4))) == ["fresh-randomness"]
+
+
 class SavesItsSlope(Function):
     @staticmethod
     def forward(ctx, x):

@@ -53,12 +53,12 @@ def two_forwards(exam: Exam) -> Iterator[Finding]:
         next((v for v in variants.other_sizes(exam) if exam.accepted(v.point)), None),
     ]
     points = [variant.point for variant in others if variant]
-    points.append(
-        point
-        | {name: 0.9 * point[name] for name in subject.wanted}
-        | {name: 0.5 * value for name, value in point.items() if type(value) is float}
-        | {n: v.flatten().roll(1).view(v.shape) for n, v in point.items() if variants.is_index(v)}
-    )
+    rolled = {
+        n: v.flatten().roll(1).view(v.shape) for n, v in point.items() if variants.is_index(v)
+    }
+    for factor in (0.3, 3.0):
+        settings = {name: factor * value for name, value in point.items() if type(value) is float}
+        points.append(point | rolled | settings | {n: 0.9 * point[n] for n in subject.wanted})
     for other in filter(exam.accepted, points):
         if change := _change(trial, partial(interrupted_by, other)):
             message = (

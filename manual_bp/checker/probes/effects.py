@@ -37,13 +37,15 @@ def fresh_randomness(exam: Exam) -> Iterator[Finding]:
         seed_everything(exam.subject.seed + seed)
         return run.backward(trial.upstream, recording)
 
-    changed = (trial.differing(gradients(seed), trial.claimed) for seed in (1, 2, 3))
-    if not (names := next(filter(None, changed), None)):
-        return
     gradients(1, recording := Recording())
     line = recording.first_line(
         lambda s: torch.Tag.nondeterministic_seeded in s.operation.operator.tags
     )
+    # A single biased coin falls the same way many times running.
+    seeds = range(1, 50 if line else 5)
+    changed = (trial.differing(gradients(seed), trial.claimed) for seed in seeds)
+    if not (names := next(filter(None, changed), None)):
+        return
     if line or not trial.differing(gradients(1), gradients(1)):
         message = (
             f"After the very same forward, the gradient for {listed(names)} changes with the state "
