@@ -1,0 +1,118 @@
+"""Why do more layers make a convolutional network worse, unless it has skips?
+
+A deeper network could copy a shallow one and let its other layers do nothing, so it should never
+fit its training data worse. This lab trains plain and residual networks of 20 and 56 layers, which
+have BatchNorm, the same starting weights, and no difference but the skips.
+"""
+
+from typing import Annotated
+
+import torch
+from typer import Option
+
+from manual_bp.errors import BadInput
+from manual_bp.stacks import theory
+from manual_bp.stacks.convnet import ConvNet, blocks_per_stage
+from manual_bp.terminal import print_table, run_script
+from manual_bp.training import display, figures, images, options
+from manual_bp.training.findings import (
+    Claim,
+    conclude,
+    decades,
+    final_loss,
+    signal_change,
+)
+from manual_bp.training.loop import train
+from manual_bp.training.machine import pick_device, require_memory
+from manual_bp.training.runs import Run, require_writable
+from manual_bp.training.step import Plan
+
+
+def main(
+    shallow: Annotated[int, Option(help="Layers in the shallow networks: 6n + 2.")] = 20,
+    deep: Annotated[int, Option(help="Layers in the deep networks: 6n + 2.")] = 56,
+    width: Annotated[int, Option(min=1, help="Channels in the first of three stages.")] = 8,
+    batch: Annotated[int, Option(min=2, help="Images in each step.")] = 32,
+    steps: options.Steps = None,
+    lr: Annotated[float, Option(help="Adam's learning rate.")] = 0.01,
+    data: options.DataSource = "digits",
+    seed: options.Seed = 0,
+    device: options.Device = options.AUTO,
+    log_dir: options.LogDir = options.RUNS,
+    quick: options.Quick = False,
+) -> None:
+    """Train plain and residual convolutional networks at two depths."""
+    if blocks_per_stage(shallow) >= blocks_per_stage(deep):
+        raise BadInput(f"--deep ({deep}) must be more than --shallow ({shallow})")
+    plan = Plan(steps or (50 if quick else 200), batch, seed)
+    where = pick_device(device)
+    require_writable(log_dir)
+    examples = images.load(data).to(where)
+    needed = ConvNet.bytes_to_train(deep, width, examples.features, batch)
+    require_memory("a network of this size", needed, where)
+
+    # The question.
+    plain_gain = theory.batch_norm_relu_gain()
+    display.say(f"""
+        BatchNorm keeps the values level, but with ReLU it multiplies the signal by {plain_gain:.2f}
+        in each layer. That is the theory for wide dense layers, so expect less of convolutions. A
+        skip gives the signal a road around them. Does going from {shallow} layers to {deep} help or
+        harm? Training on {data} for {plan.steps} steps, on {where.type}.
+    """)
+
+    # The experiment.
+    settings = {"width": width, "data": data, "lr": lr, **plan.settings()}
+    results = []
+    for kind, skips, gain in ("plain", False, plain_gain), ("residual", True, None):
+        for depth in shallow, deep:
+            torch.manual_seed(seed)
+            model = ConvNet(depth, width, examples.classes, skips).to(where)
+            groups = [{"params": list(model.parameters()), "lr": lr}]
+            run = Run("convnet", f"{kind}-{depth}", log_dir, settings | {"depth": depth}, gain)
+            results.append(train(model, groups, examples, plan, run))
+
+    display.results_table(results, "network")
+    print_table(
+        ("network", "signal's change at the first step", "final training loss"),
+        ((r.run.name, decades(r), f"{final_loss(r):.3f}") for r in results),
+    )
+    display.diagnoses(results)
+    plain, deep_plain, residual, deep_residual = results
+    plain_harm = final_loss(deep_plain) - final_loss(plain)
+    residual_harm = final_loss(deep_residual) - final_loss(residual)
+    conclude(
+        Claim(
+            "Without skips, more layers fit even the training data worse, so it is no overfitting.",
+            plain_harm > 0.1,
+            f"The loss changes by {plain_harm:+.3f}.",
+        ),
+        Claim(
+            "Skips take most of that harm away.",
+            residual_harm < plain_harm / 2
+            and final_loss(deep_residual) < final_loss(deep_plain) - 0.1,
+            f"With them the loss changes by {residual_harm:+.3f}.",
+        ),
+        Claim(
+            "The signal grows on its way back through the plain network, and far less with skips.",
+            signal_change(deep_plain) > max(1, 2 * signal_change(deep_residual)),
+            f"Over {deep} layers: {decades(deep_plain)} against {decades(deep_residual)}.",
+        ),
+    )
+
+    # What to look at.
+    figures.save(
+        "convnet", log_dir, loss=figures.losses(results), signals=figures.signals(results, "layer")
+    )
+    display.tensorboard_command(log_dir)
+    display.say("""
+        Under "0 lesson", "loss" compares the four networks on their own training data. Read
+        "signals" from right to left. A plain network's line climbs with each layer, and dips only
+        where the image changes size.
+
+        Under "2 depth", look for a ridge that leans right. The verdict waits for four decades, and
+        a network can be hard to train well before that.
+    """)
+
+
+if __name__ == "__main__":
+    run_script(main)
