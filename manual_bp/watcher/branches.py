@@ -5,15 +5,17 @@ layer nothing is measured, so an adapter that starts at zero would look just lik
 autograd graph shows the skip.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 from torch import nn
 from torch.autograd.graph import Node
 
-LONGEST_BRANCH = 8  # layers; more than that between a fork and its sum is a main path
+# More layers than this between a fork and its sum are a main path. Attention with adapters has 12.
+LONGEST_BRANCH = 12
 
 
-def bypassed_layers(outputs: dict[str, Node], later: Node | None) -> list[str]:
+def bypassed_layers(outputs: dict[str, Node], later: Iterable[Node]) -> list[str]:
     """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
 
     @cache
@@ -25,14 +27,14 @@ def bypassed_layers(outputs: dict[str, Node], later: Node | None) -> list[str]:
                 waiting += (source for source, _ in current.next_functions)
         return found
 
-    first = next(iter(outputs.values()))
+    first = next(iter(outputs.values()), None)
     branches = []
-    for node in upstream(later):
+    for node in set().union(*map(upstream, later)):
         if node.name().startswith("AddBackward") and len(node.next_functions) == 2:
             (a, _), (b, _) = node.next_functions
             for branch, skip in (a, b), (b, a):
                 is_bias = isinstance(getattr(skip, "variable", None), nn.Parameter)
                 if first in upstream(branch) and first not in upstream(skip) and not is_bias:
                     branches.append(upstream(branch))
-    shortest = min(branches, key=len, default=set())
-    return [name for name, node in outputs.items() if node in shortest]
+    longest = max(branches, key=len, default=set())
+    return [name for name, node in outputs.items() if node in longest]

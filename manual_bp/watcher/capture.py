@@ -68,7 +68,7 @@ class Capture:
             parameters=[parameter for entry in entries for parameter in entry.parameters],
             signals=sum(self._passes[-passes:], self.signals.take()),
             grads=grads.take(),
-            outputs=units.finite_outputs(trace.extremes) + trace.stacked_finite,
+            peaks=units.output_peaks(trace.extremes) + trace.stacked_peaks,
             saturated=units.saturated_shares(trace.saturation) + trace.stacked_saturated,
             bypassed=trace.bypassed(),
         )

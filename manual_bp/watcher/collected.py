@@ -18,7 +18,7 @@ class Collected:
     parameters: list[Tensor]  # of all layers, watched or not, in order of execution
     signals: Binned
     grads: Binned
-    outputs: units.Readings  # whether they are finite
+    peaks: units.Readings
     saturated: units.Readings
     bypassed: list[str]
 
@@ -39,7 +39,7 @@ class Collected:
             signed = tally.pool(pair for share in all_signed for pair in share.items())
             dead = sum(all_dead, Counter())
         signals = self.signals.magnitudes()
-        finite, saturated = units.read(self.outputs), units.read(self.saturated)
+        peaks, saturated = units.read(self.peaks), units.read(self.saturated)
 
         layers = []
         for entry in self.entries:
@@ -50,11 +50,11 @@ class Collected:
                 entry.depth,
                 signal=signals.get(name),
                 grads={key: grads[key] for key in entry.grad_names if key in grads},
-                output_finite=finite.get(name),
+                output_peak=peaks.get(name),
                 dead_units=dead[name] / rows.units if rows and rows.name in grads else None,
                 saturated_units=saturated.get(name),
             )
-            if layer.signal or layer.grads or layer.output_finite is False:
+            if layer.signal or layer.grads or layer.output_overflowed:
                 layers.append(layer)
         by_tag = {
             f"signed/{name} ({what})": histogram

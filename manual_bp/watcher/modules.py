@@ -48,9 +48,9 @@ class Owner:
 class Modules:
     """All by their ids."""
 
-    root: int
     owners: dict[int, Owner] = field(default_factory=dict)  # in order of definition
     leaves: set[int] = field(default_factory=set)
+    members: set[int] = field(default_factory=set)  # every module and parameter
 
 
 class Selection:
@@ -66,9 +66,9 @@ class Selection:
 
     def find(self) -> Modules:
         model = self._model()
-        found = Modules(id(model))
+        found = Modules()
         if model is not None:
-            self._visit(model, "", model, "", found, set())
+            self._visit(model, "", model, "", found)
         return found
 
     def _visit(
@@ -78,8 +78,8 @@ class Selection:
         owning: nn.Module,
         owning_prefix: str,
         found: Modules,
-        seen: set[int],
     ) -> None:
+        seen = found.members
         seen.add(id(module))
         if not isinstance(module, _HOLDERS):
             owning, owning_prefix = module, prefix
@@ -99,7 +99,7 @@ class Selection:
         for name, child in module._modules.items():
             if child is not None and id(child) not in seen:
                 below = prefix if name in _WRAPPERS else f"{prefix}{name}."
-                self._visit(child, below, owning, owning_prefix, found, seen)
+                self._visit(child, below, owning, owning_prefix, found)
 
 
 def unwrap(model: nn.Module) -> nn.Module:

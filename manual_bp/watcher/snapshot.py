@@ -93,10 +93,14 @@ class Layer:
     depth: int  # the number of weight layers that ran before it, watched or not
     signal: Histogram | None = None
     grads: dict[str, Histogram] = field(default_factory=dict)
-    output_finite: bool | None = None
+    output_peak: float | None = None  # the largest magnitude in its output
     dead_units: float | None = None
     saturated_units: float | None = None
     update_ratio: float | None = None
+
+    @property
+    def output_overflowed(self) -> bool:
+        return self.output_peak is not None and not math.isfinite(self.output_peak)
 
     @property
     def weight_grad(self) -> Histogram | None:

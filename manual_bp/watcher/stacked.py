@@ -30,11 +30,11 @@ class StackedLayers:
             self._capture.signals.add_stacked(self._names, signals, self._capture.loss_scale)
 
     def add_outputs(self, outputs: Tensor) -> None:
-        """Optional: lets a verdict name the layer whose forward overflowed."""
+        """Optional: lets a verdict name the layer whose forward overflowed or underflowed."""
         if self.listening:
             rows = outputs.detach().flatten(1)
-            finite = rows.amin(1).isfinite() & rows.amax(1).isfinite()
-            self._capture.trace.stacked_finite.append((self._names, finite))
+            peaks = rows.amax(1).maximum(-rows.amin(1))
+            self._capture.trace.stacked_peaks.append((self._names, peaks))
 
     def add_activations(self, y: Tensor, activation: str) -> None:
         """Optional: the output of the "sigmoid" or "tanh" after each of the first layers."""

@@ -20,14 +20,14 @@ class Trace:
     def __init__(self, selection: Selection, on_signal: Callable[[str, Tensor], None]) -> None:
         self.extremes: dict[str, tuple[Tensor, Tensor]] = {}  # of each layer's output
         self.saturation: dict[str, units.Saturation] = {}  # of each layer's units
-        self.stacked_finite: units.Readings = []
+        self.stacked_peaks: units.Readings = []
         self.stacked_saturated: units.Readings = []
         self._selection, self._on_signal = selection, on_signal
         self._ran: dict[int, None] = {}  # the modules' ids, as an ordered set
         self._reached: list[int] = []  # by the signals of compiled code
         self._latest_layer: str | None = None
         self._first_outputs: dict[str, Node] = {}
-        self._later_node: Node | None = None
+        self._early_nodes: dict[int, Node] = {}  # of all modules, until the first layers have run
 
     @cached_property
     def modules(self) -> Modules:
@@ -37,7 +37,7 @@ class Trace:
         return list(self._ran or dict.fromkeys(reversed(self._reached)))
 
     def bypassed(self) -> list[str]:
-        return bypassed_layers(self._first_outputs, self._later_node) if self._first_outputs else []
+        return bypassed_layers(self._first_outputs, self._early_nodes.values())
 
     def add_output(self, module: nn.Module, args: tuple, output: Any) -> None:
         key = id(module)
@@ -51,8 +51,8 @@ class Trace:
             if owner.is_watched:
                 for tensor in float_tensors(output):
                     self._listen(owner.name, tensor)
-        if len(self._ran) <= LONGEST_BRANCH and (owner or key == self.modules.root):
-            self._note_node(owner, output)
+        if len(self._first_outputs) <= LONGEST_BRANCH and key in self.modules.members:
+            self._note_node(key, owner, output)
 
     def add_compiled_signal(self, module_key: compiled.Key, signal: Tensor) -> bool:
         """Returns whether the signal is one of this model's."""
@@ -79,9 +79,9 @@ class Trace:
                 low, high = low.minimum(earlier[0]), high.maximum(earlier[1])
             self.extremes[name] = low, high
 
-    def _note_node(self, owner: Owner | None, output: Any) -> None:
+    def _note_node(self, key: int, owner: Owner | None, output: Any) -> None:
         if node := next((hookable(tensor).grad_fn for tensor in float_tensors(output)), None):
-            self._later_node = node
+            self._early_nodes[key] = node
             if owner:
                 self._first_outputs[owner.name] = node
 

@@ -63,10 +63,20 @@ def measure(snapshot: Snapshot) -> Trend:
     return Trend(slope, change, drifted.name, cut_at, underflows)
 
 
+def forward_underflow(snapshot: Snapshot) -> str | None:
+    """The first layer whose outputs are down to rounding. ReLUs behind it only look dead."""
+    for layer, signal in signals(snapshot):
+        peak = layer.output_peak
+        if peak and math.log10(peak) < signal.log10_floor + _UNDERFLOW_DECADES:
+            return layer.name
+    return None
+
+
 def _main_path_starts(path: list[tuple[Layer, Histogram]], bypassed: list[str]) -> int:
     """A network may open with a side branch, such as an adapter. Pass over its weak start."""
     branch = [signal.log10_rms for layer, signal in path if layer.name in bypassed]
-    if not branch:
+    # What holds all of a longer path is the network itself, with a constant added to its output.
+    if not branch or len(branch) == len(path) > 3:
         return 0
     strongest = max(branch)
     return branch.index(strongest) if strongest > -math.inf else len(branch) % len(path)

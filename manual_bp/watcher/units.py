@@ -1,4 +1,4 @@
-"""One number per layer about its units: are they finite, saturated, dead?"""
+"""A layer's units: how large are their outputs, are they saturated, are they dead?"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -50,20 +50,16 @@ def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
     return readings
 
 
-def finite_outputs(extremes: dict[str, tuple[Tensor, Tensor]]) -> Readings:
+def output_peaks(extremes: dict[str, tuple[Tensor, Tensor]]) -> Readings:
+    """Each output's largest magnitude, from its lowest and highest value. NaN stays NaN."""
     by_device = defaultdict(list)
     for name, (low, _) in extremes.items():
         by_device[low.device].append(name)
-    return [
-        (
-            names,
-            torch.stack([end for name in names for end in extremes[name]])
-            .view(-1, 2)
-            .isfinite()
-            .all(1),
-        )
-        for names in by_device.values()
-    ]
+    readings = []
+    for names in by_device.values():
+        ends = torch.stack([end for name in names for end in extremes[name]])
+        readings.append((names, ends.view(-1, 2).abs().amax(1)))
+    return readings
 
 
 def count_dead(

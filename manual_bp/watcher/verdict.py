@@ -14,8 +14,7 @@ _MANY_DEAD, _MANY_SATURATED = 0.75, 0.5
 
 _REMEDIES: dict[Kind, str] = {
     "healthy": "",
-    "vanishing": "Try He or orthogonal initialisation, ReLU or tanh in place of sigmoid, "
-    "or residual connections.",
+    "vanishing": "Try orthogonal or He initialisation, residual connections, or no sigmoid.",
     "exploding": "Try smaller initial weights, or residual branches that are scaled by "
     "1/sqrt(depth) or start at zero. Clipping only hides it.",
     "dead": "Look just after that layer for units that are all off or weights that are all zero. "
@@ -60,13 +59,18 @@ def judge(snapshot: Snapshot, previous: Verdict | None = None) -> Verdict:
     if course.change <= -TROUBLE_DECADES or course.underflows:
         layer = course.drift_starts or course.cut_at
         end = f" It is exactly zero from {course.cut_at} on." if course.cut_at else ""
-        return verdict("vanishing", layer, f"The signal shrinks by {decades}, from {layer}.{end}")
+        return verdict(
+            "vanishing", layer, f"The signal shrinks by {decades}, starting at {layer}.{end}"
+        )
+    if course.cut_at and (faded := trend.forward_underflow(snapshot)):
+        evidence = f"Going forward, the outputs shrink until they underflow, at {faded}."
+        return verdict("vanishing", faded, f"{evidence} No signal gets back past {course.cut_at}.")
     if course.cut_at:
         evidence = f"The signal is cut at {course.cut_at}: zero there and in every layer before it."
         return verdict("dead", course.cut_at, evidence)
     if course.change >= TROUBLE_DECADES:
         layer = course.drift_starts
-        return verdict("exploding", layer, f"The signal grows by {decades}, from {layer}.")
+        return verdict("exploding", layer, f"The signal grows by {decades}, starting at {layer}.")
     return verdict("healthy", None, f"The signal changes by {decades} from output to input.")
 
 
@@ -81,7 +85,7 @@ def _first_non_finite(snapshot: Snapshot) -> tuple[str, str] | None:
         return None
     first_seen = f"NaN or inf was first seen at step {snapshot.step}"
     for layer in snapshot.layers:
-        if layer.output_finite is False:
+        if layer.output_overflowed:
             return layer.name, f"{first_seen}, going forward, in the output of {layer.name}."
     name = spoilt[-1].name
     evidence = f"{first_seen}, going backward, at {name}."

@@ -51,6 +51,7 @@ def test_layer_norm_has_no_theory():
         ("sigmoid", 100, "vanishing"),
         ("relu-default", 100, "vanishing"),
         ("relu-xavier", 100, "vanishing"),
+        ("relu-xavier", 500, "vanishing"),  # its forward underflows first
         ("tanh-chaotic", 100, "exploding"),
         ("batchnorm", 100, "exploding"),
         ("residual", 100, "exploding"),

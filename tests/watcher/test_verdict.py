@@ -63,6 +63,19 @@ class Adapted(nn.Module):
         return self.base(x) + self.up(self.down(x))
 
 
+class AdaptedAttention(nn.Module):
+    """Several adapters side by side, behind frozen layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen = mlp(9).requires_grad_(False)
+        self.q, self.k, self.v, self.out = (Adapted() for _ in range(4))
+
+    def forward(self, x):
+        x = self.frozen(x)
+        return self.out((self.q(x) @ self.k(x).T).softmax(-1) @ self.v(x))
+
+
 class LayerScale(nn.Module):
     def __init__(self):
         super().__init__()
@@ -83,6 +96,7 @@ HEALTHY = {
     "lstm": lambda: (Recurrent(), torch.randint(30, (4, 40))),
     "one adapter": lambda: (Adapted(), batch()),
     "adapters": lambda: (nn.Sequential(*(Adapted() for _ in range(6))), batch()),
+    "parallel adapters": lambda: (AdaptedAttention(), batch()),
     "zero-started branches": lambda: branches(6, lambda: zeroed(nn.Linear(16, 16))),
     "tiny branches": lambda: branches(6, LayerScale),
     "tiny head": lambda: (nn.Sequential(mlp(6), mlp(1, gain=1e-6)), batch()),
@@ -127,6 +141,10 @@ def test_the_trouble_starts_where_the_sick_part_does(verdict_of, gain, kind):
     model = nn.Sequential(mlp(6, nn.Identity, gain=gain), mlp(10, nn.Identity))
     verdict = verdict_of(model)
     assert (verdict.kind, verdict.layer) == (kind, "0.8")
+
+
+def test_a_skip_around_the_whole_network_hides_nothing(verdict_of):
+    assert verdict_of(Block(mlp(10, nn.Sigmoid))).kind == "vanishing"
 
 
 def test_one_layer_has_no_gain(verdict_of):
