@@ -6,6 +6,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
+# For hooks: inside a compiled training step, torch would try to compile them too. It is
+# torch.compiler.disable, but leaves the second that it takes to import until the first call.
+never_compiled = torch._disable_dynamo
+
 Key = tuple[int, str]
 
 

@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any, Protocol
 
-import torch
 from torch.amp import GradScaler
 from torch.optim.optimizer import (
     Optimizer,
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+
+from manual_bp.watcher.compiled import never_compiled
 
 
 class Listener(Protocol):
@@ -44,18 +45,15 @@ def unsubscribe(listener: Listener) -> None:
 
 
 def _install() -> None:
-    # A compiled training step would otherwise try to compile the listeners too.
-    tell = torch.compiler.disable(_tell)
-
     def before_step(optimiser: Optimizer, args: tuple, kwargs: dict) -> tuple[tuple, dict] | None:
         # args[0] is the optimiser itself.
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
-            return tell("before_step", optimiser)
+            return _tell("before_step", optimiser)
 
         def closure_then_tell() -> Any:
             loss = closure()
-            tell("before_step", optimiser)
+            _tell("before_step", optimiser)
             return loss
 
         if "closure" in kwargs:
@@ -64,14 +62,15 @@ def _install() -> None:
 
     _installed.enter_context(register_optimizer_step_pre_hook(before_step))
     _installed.enter_context(
-        register_optimizer_step_post_hook(lambda optimiser, *_: tell("after_step", optimiser))
+        register_optimizer_step_post_hook(lambda optimiser, *_: _tell("after_step", optimiser))
     )
     # GradScaler has no hooks, and a step that it skips never reaches the optimiser's.
-    _wrap("scale", after=lambda scaler, *_, **__: tell("after_scale", scaler))
-    _wrap("unscale_", after=lambda _, optimizer: tell("after_unscale", optimizer))
-    _wrap("update", before=lambda *_, **__: tell("before_scaler_update"))
+    _wrap("scale", after=lambda scaler, *_, **__: _tell("after_scale", scaler))
+    _wrap("unscale_", after=lambda _, optimizer: _tell("after_unscale", optimizer))
+    _wrap("update", before=lambda *_, **__: _tell("before_scaler_update"))
 
 
+@never_compiled
 def _tell(event: str, *args: Any) -> None:
     for listener in tuple(_listeners):
         getattr(listener, event)(*args)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from manual_bp.watcher import sharding
+from manual_bp.watcher.compiled import never_compiled
 
 _engine: Any = torch.autograd.Variable._execution_engine
 
@@ -46,6 +47,7 @@ class Passes:
                 self._witness = parameter.register_hook(partial(self._check, ref(parameter)))
                 return
 
+    @never_compiled
     def announce(self, *_: object) -> None:
         """Call from inside a backward pass."""
         if (current := torch._C._current_graph_task_id()) != self._announced:
@@ -60,6 +62,7 @@ class Passes:
             handle.remove()
         self._handles.clear()
 
+    @never_compiled
     def _at_end(self) -> None:
         if (outer := torch._C._current_autograd_node()) is not None:
             # This pass ran inside another, as under reentrant checkpointing. Wait for that one.
@@ -68,6 +71,7 @@ class Passes:
             self._announced = None
             self._on_end()
 
+    @never_compiled
     def _check(self, witness: ref[Tensor], _: Tensor) -> None:
         if (parameter := witness()) is not None and _is_reset(parameter):
             self.gradients_were_reset = True

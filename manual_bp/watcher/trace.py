@@ -86,6 +86,7 @@ class Trace:
                 self._first_outputs[owner.name] = node
 
 
+@compiled.never_compiled
 def _pass_on(
     on_signal: Callable[[str, Tensor], None],
     name: str,

@@ -210,6 +210,23 @@ def test_a_compiled_model_logs_the_eager_signals(watch, tmp_path, watch_first):
     assert not module_hooks._global_forward_hooks
 
 
+def test_a_whole_step_may_be_compiled(watch, tmp_path):
+    torch.compiler.reset()
+    model = mlp()
+    optimiser, x = torch.optim.SGD(model.parameters(), 0.01), batch()
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        optimiser.zero_grad()
+        loss_of(model, x).backward()
+        optimiser.step()
+
+    with watch(model, every=2):
+        for _ in range(5):
+            step()
+    assert logged_steps(tmp_path, "signal/0") == [0, 2, 4]
+
+
 def test_a_model_that_already_ran_compiled_says_that_signals_are_missing(watch, tmp_path):
     torch.compiler.reset()
     compiled = torch.compile(mlp(), backend="aot_eager")
