@@ -31,14 +31,14 @@ from manual_bp.training.result import Result
 from manual_bp.training.runs import Run, require_writable
 from manual_bp.training.step import Plan
 
-ADAM_RATE, SGD_RATE = 0.01, 0.1
+ADAM_RATE, SGD_RATE, LARGEST_NORM = 0.01, 0.5, 0.3
 # Large enough to make up for tanh's slope, so that a plain RNN starts with a gain near 1.
-STRONG_RNN = Cell("rnn", weight_variance=1.8)
+STRONG_RNN = Cell("rnn", weight_variance=1.6)
 CHANCE = 1 / SYMBOLS
 
 
 def main(
-    length: Annotated[int, Option(min=3, help="Time steps in each sequence.")] = 50,
+    length: Annotated[int | None, Option(min=3, help="Time steps.", show_default="50")] = None,
     forget_bias: Annotated[
         float | None, Option(help="Of the open gates. By default, log(length).", show_default=False)
     ] = None,
@@ -51,6 +51,7 @@ def main(
     quick: options.Quick = False,
 ) -> None:
     """Follow the signal back through time in an RNN, a GRU and an LSTM."""
+    length = length or (30 if quick else 50)
     # The gate then forgets 1 / length at each step, so about a third survives the whole sequence.
     bias = math.log(length) if forget_bias is None else forget_bias
     if not abs(bias) <= 100:
@@ -116,13 +117,13 @@ def main(
     # The experiment.
     sgd = replace(plan, optimiser="sgd")
     unclipped = trained("rnn-strong", STRONG_RNN, sgd, SGD_RATE, None)
-    clipped = trained("rnn-clipped", STRONG_RNN, replace(sgd, clip=1.0), SGD_RATE, None)
+    clipped = trained("rnn-clipped", STRONG_RNN, replace(sgd, clip=LARGEST_NORM), SGD_RATE, None)
     display.results_table([unclipped, clipped], "cell")
     without, with_clipping = fmean(unclipped.losses), fmean(clipped.losses)
     conclude(
         Claim(
             "Where the gradient explodes only now and then, clipping helps.",
-            with_clipping < 0.9 * without,
+            with_clipping < 0.8 * without,
             f"Over training, the mean loss is {without:.2f} without and {with_clipping:.2f} with.",
         )
     )

@@ -26,7 +26,7 @@ from manual_bp.training.step import Plan
 
 # Adam moves every weight by about the rate, and all of those moves add up in the output. So a rate
 # that is bold for one size of network is this, divided by the depth and the width.
-BOLD_RATE = 3.5
+BOLD_RATE = 4
 SAMPLE_LENGTH = 64
 
 
@@ -43,7 +43,7 @@ def main(
     batch: Annotated[int, Option(min=1, help="Windows of text in each step.")] = 16,
     steps: options.Steps = None,
     warm_up: Annotated[
-        int | None, Option(min=1, help="Steps of warm-up.", show_default="half of all")
+        int | None, Option(min=1, help="Steps of warm-up.", show_default="3/4 of all")
     ] = None,
     lr: Annotated[
         float | None,
@@ -55,9 +55,12 @@ def main(
     quick: options.Quick = False,
 ) -> None:
     """Train a character-level transformer four ways: norm before or after, warm-up or none."""
-    depth, width = depth or (8 if quick else 12), width or (32 if quick else 64)
+    depth, width = depth or (6 if quick else 12), width or (48 if quick else 64)
     context, steps = context or (16 if quick else 32), steps or (100 if quick else 200)
-    warm_up, rate = warm_up or math.ceil(steps / 2), BOLD_RATE / depth / width if lr is None else lr
+    warm_up, rate = (
+        warm_up or math.ceil(0.75 * steps),
+        BOLD_RATE / depth / width if lr is None else lr,
+    )
     check_width(width)
     where = pick_device(device)
     require_writable(log_dir)
