@@ -44,7 +44,7 @@ def problem(variant: int) -> tuple[Network, Tensor, Tensor]:
     draw = random.Random(variant).random
 
     def two(largest: float) -> list[float]:
-        return [round(largest * (2 * draw() - 1), 1) for _ in range(2)]
+        return [round(largest * (2 * draw() - 1), 1) or 0.1 for _ in range(2)]
 
     while True:
         network = Network(([two(1), two(1)], two(0.5)), ([two(2)], two(0.5)[:1]))

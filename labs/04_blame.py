@@ -48,7 +48,7 @@ def main(
     """Train a perceptron and a 12-6-1 network to spot fungus, and look inside the second."""
     where = pick_device(device)
     require_writable(log_dir)
-    epochs = epochs or (20 if quick else 50)
+    epochs = epochs or (12 if quick else 50)
     torch.manual_seed(seed)
     known, held_out = Stores.draw(STORES), Stores.draw(HELD_OUT)
     data = known.against(held_out).to(where)

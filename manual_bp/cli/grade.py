@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from manual_bp.course.exercises.limits import Limits
 from manual_bp.course.text import printable
-from manual_bp.errors import BadInput
 from manual_bp.terminal import console, print_table
 
 if TYPE_CHECKING:
@@ -25,21 +25,19 @@ def grade(
     as_json: Annotated[bool, Option("--json", help="Print every finding, as JSON.")] = False,
     seed: Annotated[int | None, Option(min=0, max=2**32, help="Repeat an earlier marking.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="By default, one for each core.")] = None,
-    seconds: Annotated[float, Option(help="The most time for one exercise.")] = 10,
-    gigabytes: Annotated[float, Option(help="The most memory for one exercise.")] = 2,
+    seconds: Annotated[float, Option(help="The most time for one exercise.")] = Limits.seconds,
+    gigabytes: Annotated[float, Option(help="The most memory for one.")] = Limits.gigabytes,
 ) -> None:
     """Mark workspaces. This runs the students' code as you: it is no sandbox."""
     from manual_bp.course.exercises import grading
-    from manual_bp.course.exercises.examiner import Limits
     from manual_bp.course.exercises.syllabus import EXERCISES
     from manual_bp.training.display import progress
 
-    if not (0 < seconds <= 3600 and gigabytes > 0):
-        raise BadInput("--seconds must be above 0 and at most 3600, and --gigabytes above 0")
+    limits = Limits(seconds, gigabytes)
     seed = secrets.randbits(32) if seed is None else seed
     total = len(folders) * len(EXERCISES)
     with nullcontext(lambda: None) if as_json else progress("grading", total) as marked:
-        grades = grading.grade(folders, seed, Limits(seconds, gigabytes), jobs or _cores(), marked)
+        grades = grading.grade(folders, seed, limits, jobs or _cores(), marked)
 
     if as_json:
         print(json.dumps([each.to_dict() for each in grades], indent=2))
@@ -49,7 +47,7 @@ def grade(
             rows = ((name, kind, str(count)) for (name, kind), count in mistakes)
             print_table(("commonest mistakes", "kind", "workspaces"), rows)
         console.print(f"Marked with --seed {seed}.")
-    raise typer.Exit(0 if all(each.passed == len(EXERCISES) for each in grades) else 1)
+    raise typer.Exit(0 if all(each.passed == len(each.exercises) for each in grades) else 1)
 
 
 def _print_grades(grades: list["Grade"]) -> None:

@@ -19,6 +19,7 @@ import psutil
 import torch
 
 from manual_bp.checker import Finding
+from manual_bp.course.exercises.limits import Limits
 from manual_bp.course.exercises.marking import mark
 from manual_bp.course.exercises.syllabus import EXERCISES
 
@@ -32,12 +33,6 @@ _PRELOADED = [
 ]
 # Starting a process also reaps the finished ones, which two threads must not do at once.
 _ONE_AT_A_TIME = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Limits:
-    seconds: float = 10
-    gigabytes: float = 2
 
 
 @dataclass(frozen=True)

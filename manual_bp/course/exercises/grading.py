@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from manual_bp.checker import Finding
-from manual_bp.course.exercises.examiner import Limits, examine
+from manual_bp.course.exercises.examiner import examine
+from manual_bp.course.exercises.limits import Limits
 from manual_bp.course.exercises.syllabus import EXERCISES
 from manual_bp.course.exercises.workspace import Workspace, is_untouched
 from manual_bp.errors import BadInput

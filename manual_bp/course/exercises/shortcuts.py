@@ -2,11 +2,12 @@
 
 import ast
 import sys
+import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.autograd import Function
@@ -68,27 +69,35 @@ class _Calls:
             sys.setprofile(None)
 
     def _see(self, frame: FrameType, event: str, _: Any) -> None:
-        if self.found:
-            return
-        name = frame.f_code.co_name
+        code = frame.f_code
         # Autograd is switched off inside a Function, unless the Function switches it on.
-        if frame.f_code.co_filename == self.file and torch.is_grad_enabled():
-            self._report("It lets autograd record a graph.", frame)
-        elif event == "call" and _module(frame).startswith(_AUTOGRAD):
-            self._report("It asks autograd for the derivative.", frame)
-        elif event == "call" and _enters_our_layers(frame) and name not in self.allowed:
-            self._report(f"It calls our own {frame.f_code.co_qualname}.", frame)
+        if code.co_filename == self.file and torch.is_grad_enabled():
+            self._stop("It lets autograd record a graph.", frame)
+        if event != "call":
+            return
+        if _is_autograd(frame) and self._learners_line(frame):
+            self._stop("It asks autograd for the derivative.", frame)
+        if _enters_our_layers(frame) and code.co_name not in self.allowed:
+            self._stop(f"It calls our own {code.co_qualname}.", frame)
 
-    def _report(self, message: str, frame: FrameType | None) -> None:
-        while frame and frame.f_code.co_filename != self.file:
-            frame = frame.f_back
-        self.found.append(
-            _finding(message, source_line(self.file, frame.f_lineno) if frame else "")
+    def _stop(self, message: str, frame: FrameType) -> NoReturn:
+        """End the run here: a backward that asks autograd about its own output calls itself."""
+        self.found.append(_finding(message, self._learners_line(frame)))
+        raise RuntimeError(message)
+
+    def _learners_line(self, frame: FrameType) -> str:
+        lines = (
+            n for each, n in traceback.walk_stack(frame) if each.f_code.co_filename == self.file
         )
+        return next((source_line(self.file, number) for number in lines), "")
 
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def _is_autograd(frame: FrameType) -> bool:
+    return _module(frame) == "torch.autograd" or _module(frame).startswith(_AUTOGRAD)
 
 
 def _enters_our_layers(frame: FrameType) -> bool:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from manual_bp.course.exercises import examiner
 from manual_bp.course.exercises.exercise import Exercise
+from manual_bp.course.exercises.limits import Limits
 from manual_bp.course.exercises.syllabus import EXERCISES
 from manual_bp.course.exercises.watching import END_OF_INPUT, Watch
 from manual_bp.course.exercises.workspace import Workspace, fingerprint, is_untouched
@@ -64,7 +65,7 @@ def check(workspace: Workspace, exercise: Exercise) -> bool:
     if path is None:
         raise BadInput(f"{exercise.name} has no file here; `manual-bp learn init .` restores it")
     code = fingerprint(path)
-    mark = examiner.examine(exercise.name, path, seed=0, limits=examiner.Limits())
+    mark = examiner.examine(exercise.name, path, seed=0, limits=Limits())
     workspace.note(exercise, code, mark.passed)
 
     if mark.printed:
@@ -81,9 +82,8 @@ def show_hints(workspace: Workspace, exercise: Exercise) -> None:
     record = workspace.progress[exercise.name]
     for (heading, needed), hint in zip(_HINTS.items(), exercise.hints(), strict=True):
         if record.tries < needed and not record.passed:
-            more = (
-                "one more try" if needed - record.tries == 1 else f"{needed - record.tries} tries"
-            )
+            left = needed - record.tries
+            more = "one more try" if left == 1 else f"{left} more tries"
             say(f"{heading} opens after {more}. A try is a check of code that you have changed.")
             return
         _print_block(f"{heading} for {exercise.name}", hint, "bold")
