@@ -44,10 +44,11 @@ def time_ours(name: str, size: list[int], steps: int | None) -> tuple[float, flo
     model, data = build(size, engine=OURS[name])
 
     def run(steps: int) -> tuple[float, float]:
-        groups = [{"params": list(model.parameters()), "lr": peers.RATE}]
         plan, start = Plan(steps, size[2], optimiser="sgd"), time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            taken = train(model, groups, data, plan, Run("benchmark", "ours", Path(folder))).seconds
+            taken = train(
+                model, peers.RATE, data, plan, Run("benchmark", "ours", Path(folder))
+            ).seconds
         return taken, time.perf_counter() - start - taken
 
     count = steps or 4

@@ -22,13 +22,14 @@ _LAYERS_AT_FULL_RATE = 256
 
 
 def train(
-    model: torch.nn.Module, groups: list[dict[str, Any]], data: Data, plan: Plan, run: Run
+    model: torch.nn.Module, rates: float | list[dict[str, Any]], data: Data, plan: Plan, run: Run
 ) -> Result:
     """Train `model`, which is on the data's device, and log it to a new folder.
 
-    `groups` are the optimiser's parameter groups, each with its "lr". Training ends early if the
-    gradients overflow. Ctrl-C leaves a folder with all that was logged.
+    `rates` is one learning rate, or the optimiser's parameter groups with an "lr" each. Training
+    ends early if the gradients overflow. Ctrl-C leaves a folder with all that was logged.
     """
+    groups = rates if isinstance(rates, list) else [{"params": [*model.parameters()], "lr": rates}]
     step = Step(model.train(), groups, data, plan)
     result = Result(run, run.new_folder())
     log = Log(result.folder)

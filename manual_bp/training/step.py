@@ -83,7 +83,9 @@ class Step:
             loss = self.plan.loss(self.model(x), y)
             loss.backward()
             if self.plan.clip is not None:
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.plan.clip)
+                _clip(
+                    [p.grad for p in self.model.parameters() if p.grad is not None], self.plan.clip
+                )
             collected = self.capture.collect() if logged else None
         finally:
             self.capture.stop()
@@ -105,6 +107,13 @@ class Step:
             for moments in self._optimiser.state.values():
                 for moment in filter(torch.is_tensor, moments.values()):
                     moment.zero_()
+
+
+def _clip(grads: list[Tensor], largest: float) -> None:
+    # torch's clip_grad_norm_ squares in float32, and so turns gradients above 1e19 into zeros.
+    norms = torch.stack(torch._foreach_norm(grads, dtype=torch.float64))
+    factor = (largest / torch.linalg.vector_norm(norms)).clamp_max(1)
+    torch._foreach_mul_(grads, factor.to(grads[0].dtype))
 
 
 def _batches(examples: int, plan: Plan, device: torch.device) -> Iterator[Tensor]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from manual_bp.watcher import cpu_binning
-from manual_bp.watcher.snapshot import Histogram, SignedHistogram
+from manual_bp.watcher.snapshot import Histogram, SignedHistogram, used_spans
 
 # The columns of a table of magnitudes. The octaves follow, from the dtype's smallest upward.
 _NORM, _ZEROS, _INFS, _NANS, _OCTAVES = range(5)
@@ -72,15 +72,10 @@ def read_magnitudes(table: np.ndarray, floor: float) -> list[Histogram]:
     lowest = octaves(torch.float32 if narrow else torch.float64).start
     whole = table[:, _ZEROS:].astype(np.int64)
     apart, counts = whole[:, : _OCTAVES - _ZEROS], whole[:, _OCTAVES - _ZEROS :]
-    used = counts > 0
-    starts = used.argmax(1)
-    stops = (counts.shape[1] - used[:, ::-1].argmax(1)) * used.any(1)
-    columns = (starts, stops, apart, whole.sum(1), table[:, _NORM])
+    columns = (*used_spans(counts), apart.tolist(), whole.sum(1).tolist(), table[:, _NORM].tolist())
     return [
         Histogram(lowest + start, row[start:stop].tolist(), zeros, infs, nans, size, norm, floor)
-        for row, start, stop, (zeros, infs, nans), size, norm in zip(
-            counts, *(column.tolist() for column in columns), strict=True
-        )
+        for row, start, stop, (zeros, infs, nans), size, norm in zip(counts, *columns, strict=True)
     ]
 
 

@@ -1,40 +1,46 @@
 """The CPU's short cut. There a look at the values costs no wait, and most tensors are ordinary."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from manual_bp.watcher.snapshot import Histogram
+from manual_bp.watcher.snapshot import Histogram, used_spans
 
 _BIAS = 127  # float32's exponent byte is the octave plus this
-_SAFE_TO_SQUARE = range(-45, 50)  # octaves
+_SAFE_TO_SQUARE = range(_BIAS - 45, _BIAS + 50)
 
 
 def applies(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32
 
 
-def histogram(values: np.ndarray, log10_floor: float) -> Histogram | None:
-    """Count a float32 vector's exponent bytes. None if it holds a value that they cannot tell."""
-    exponents = np.empty(values.size, np.uint8)
-    # Narrowing to a byte drops the sign bit.
-    np.right_shift(values.view(np.uint32), 23, out=exponents, casting="unsafe")
-    # NumPy's bincount starts sooner, and torch's runs faster.
-    small = values.size < 4096
-    counts = np.bincount(exponents) if small else torch.from_numpy(exponents).bincount().numpy()
-
+def histograms(rows: np.ndarray, log10_floor: float) -> list[Histogram] | None:
+    """Count each row's exponent bytes. None if there is a value that they cannot tell."""
+    counts = _count_exponents(rows)
     # Byte 255 stands for inf and NaN alike, and byte 0 for zeros and subnormals.
-    zeros = int(counts[0])
-    if len(counts) == 256 or (zeros and zeros != np.count_nonzero(values == 0)):
+    zeros = counts[:, 0].tolist()
+    if counts[:, 255].any() or (any(zeros) and sum(zeros) != np.count_nonzero(rows == 0)):
         return None
-    if zeros == values.size:
-        return Histogram.of_zeros(zeros, log10_floor)
+    counts[:, 0] = 0
+    starts, stops = used_spans(counts)
 
-    first = 1 + int(counts[1:].nonzero()[0][0])
-    if len(counts) - 1 - _BIAS not in _SAFE_TO_SQUARE:
-        values = values.astype(np.float64)
-    log10_norm = math.log10(values.dot(values)) / 2
-    used = counts[first:].tolist()
-    return Histogram(first - _BIAS, used, zeros, 0, 0, values.size, log10_norm, log10_floor)
+    if not all(stop in _SAFE_TO_SQUARE for stop in stops if stop):
+        rows = rows.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        norms = (np.log10(np.vecdot(rows, rows), dtype=np.float64) / 2).tolist()
+    size = rows.shape[1]
+    return [
+        Histogram(start - _BIAS, row[start:stop].tolist(), zero, 0, 0, size, norm, log10_floor)
+        for row, start, stop, zero, norm in zip(counts, starts, stops, zeros, norms, strict=True)
+    ]
+
+
+def _count_exponents(rows: np.ndarray) -> np.ndarray:
+    exponents = np.empty(rows.shape, np.uint8)
+    # Narrowing to a byte drops the sign bit.
+    np.right_shift(rows.view(np.uint32), 23, out=exponents, casting="unsafe")
+    if len(rows) > 1:
+        # Each row gets 256 bins of its own, so that one call counts them all.
+        exponents = exponents + np.arange(0, 256 * len(rows), 256, dtype=np.int32)[:, None]
+    counts = torch.from_numpy(exponents.ravel()).bincount(minlength=256 * len(rows))
+    return counts.numpy().reshape(-1, 256)

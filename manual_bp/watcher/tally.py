@@ -65,15 +65,15 @@ class Tally:
         """Count `tensor / scale`. Pass `copy=False` if it cannot change before `take`."""
         if tensor.layout != torch.strided:
             self._add_sparse(name, tensor, scale)
-        elif tensor.is_cpu or tensor.numel() >= _GPU_BATCH // 8:
+        elif tensor.numel() >= _batch_size(tensor) // 8:
             self.add_stacked([name], tensor, scale)
         elif tensor.numel():
-            # On a GPU, small tensors wait for others of their shape, to share the launches.
+            # Small tensors wait for others of their shape, to share the launches.
             tensor = tensor.detach()
             group = self._waiting[tensor.shape, tensor.dtype, tensor.device, scale]
             group.append((name, tensor.clone() if copy else tensor))
             self._waiting_values += tensor.numel()
-            if self._waiting_values >= 2 * _GPU_BATCH:
+            if self._waiting_values >= 2 * _batch_size(tensor):
                 self._bin_waiting()
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
@@ -88,30 +88,21 @@ class Tally:
         if self._signed:
             for some, rows in _batches(names, stacked):
                 self._binned.signed_tables.append(Table(some, binning.bin_signed(rows), floor))
-        if not cpu_binning.applies(stacked):
-            self._add_tables(names, stacked, floor)
+        if stacked.dtype == torch.float32 and stacked.numel() and binning.can_fuse(stacked.device):
+            lines = binning.bin_magnitudes_fused(stacked.detach().reshape(len(names), -1))
+            self._binned.tables.append(Table(names, lines, floor))
             return
-        for name, row in zip(names, stacked.numpy(force=True).reshape(len(names), -1), strict=True):
-            for start in range(0, row.size, _CPU_BATCH):
-                values = row[start : start + _CPU_BATCH]
-                if histogram := cpu_binning.histogram(values, floor):
-                    self._binned.ready.append((name, histogram))
-                else:
-                    self._add_tables([name], torch.from_numpy(values), floor)
+        for some, rows in _batches(names, stacked):
+            if cpu_binning.applies(rows) and (found := cpu_binning.histograms(rows.numpy(), floor)):
+                self._binned.ready += zip(some, found, strict=True)
+            else:
+                self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
 
     def take(self) -> Binned:
         """Bin whatever still waits, and hand everything over."""
         self._bin_waiting()
         binned, self._binned = self._binned, Binned()
         return binned
-
-    def _add_tables(self, names: Sequence[str], stacked: Tensor, floor: float) -> None:
-        if stacked.dtype == torch.float32 and stacked.numel() and binning.can_fuse(stacked.device):
-            lines = binning.bin_magnitudes_fused(stacked.detach().reshape(len(names), -1))
-            self._binned.tables.append(Table(names, lines, floor))
-            return
-        for some, rows in _batches(names, stacked):
-            self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
 
     def _bin_waiting(self) -> None:
         waiting, self._waiting = self._waiting, defaultdict(list)
@@ -144,12 +135,16 @@ def _batches(names: Sequence[str], stacked: Tensor) -> Iterator[tuple[Sequence[s
     if not stacked.numel():
         return
     rows = stacked.detach().reshape(len(names), -1)
-    batch = _CPU_BATCH if rows.is_cpu else _GPU_BATCH
-    rows_at_once = max(1, batch // rows.shape[1])
+    batch = _batch_size(rows)
+    rows_at_once = max(1, batch // max(rows.shape[1], 256))
     for start in range(0, len(names), rows_at_once):
         some = slice(start, start + rows_at_once)
-        for piece in rows[some].split(batch, dim=1):
-            yield names[some], piece
+        for column in range(0, rows.shape[1], batch):
+            yield names[some], rows[some, column : column + batch]
+
+
+def _batch_size(tensor: Tensor) -> int:
+    return _CPU_BATCH if tensor.is_cpu else _GPU_BATCH
 
 
 def _fetch(tables: list[Table]) -> Iterator[tuple[list[str], np.ndarray, float]]:
