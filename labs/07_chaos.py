@@ -1,7 +1,7 @@
 """Why do the starting weights matter so much?
 
 Nothing has been learnt yet when the first gradient flows, so the starting weights alone set its
-gain. This lab first repeats the five-layer experiment of Glorot and Bengio (2010). Then it trains
+gain. This lab first looks inside five tanh layers, as Glorot and Bengio (2010) did. Then it trains
 a grid of tanh stacks, over weight scale and depth, and lays theory's edge of chaos over the result.
 """
 
@@ -55,10 +55,8 @@ def main(
 ) -> None:
     """Compare two rules for the starting weights, then map where a tanh stack can learn."""
     rows, columns = rows or (2 if quick else 5), columns or (3 if quick else 7)
-    depth, plan = (
-        depth or (50 if quick else 100),
-        Plan(steps or (60 if quick else 150), batch, seed),
-    )
+    depth = depth or (50 if quick else 100)
+    plan = Plan(steps or (60 if quick else 150), batch, seed)
     where = pick_device(device)
     require_writable(log_dir)
     examples = datasets.load(data).to(where)
@@ -66,17 +64,17 @@ def main(
     require_memory("a stack of this size", Stack.bytes_to_train(*sizes, batch), where)
     settings = {"width": width, "data": data, **plan.settings()}
 
+    def built(recipe: Recipe, layers: int, engine: str) -> Stack:
+        torch.manual_seed(seed)
+        return Stack(recipe, layers, width, examples.features, examples.classes, engine).to(where)
+
     def trained(model: Stack, folder: Path) -> Result:
-        recipe, config = model.recipe, settings | {"depth": model.depth}
-        config["weight_variance"] = recipe.weight_variance
+        recipe = model.recipe
+        config = settings | {"depth": model.depth, "weight_variance": recipe.weight_variance}
         # From the last layer to the first, the signal crosses one layer fewer than there are.
         gain = recipe.predicted_gain(model.depth - 1)
         run = Run("chaos", recipe.name, folder, config, gain, f"depth{model.depth}")
         return train(model, model.parameter_groups(), examples, plan, run)
-
-    def built(recipe: Recipe, layers: int, engine: str) -> Stack:
-        torch.manual_seed(seed)
-        return Stack(recipe, layers, width, examples.features, examples.classes, engine).to(where)
 
     # The first question.
     display.say(f"""
@@ -99,7 +97,7 @@ def main(
         Claim(
             "Xavier's rule brings more of the signal to the first layer.",
             xavier > 2 * old,
-            f"{xavier:.0%} of the last layer's arrives there, and under the old rule {old:.0%}.",
+            f"It delivers {xavier:.0%} of the last layer's signal, and the old rule {old:.0%}.",
         )
     )
 
@@ -143,7 +141,7 @@ def main(
         which narrows the other way.
 
         In "map", the colours are measured and the lines are theory. Above the dashed line the
-        signal changes more than tenfold on its way. See how closely the colours follow it.
+        signal changes more than tenfold on its way. Compare that line with where learning stops.
     """)
 
 

@@ -21,7 +21,6 @@ from manual_bp.training.findings import (
     accuracy,
     conclude,
     decades,
-    final_loss,
     first_gain,
     first_kind,
     gradient_norm,
@@ -116,8 +115,7 @@ def main(
     torch.manual_seed(seed)
     linear = nn.Linear(examples.features, examples.classes).to(where)
     run = Run("remedies", "linear", log_dir, settings | plan.settings())
-    groups = [{"params": list(linear.parameters()), "lr": LINEAR_RATE}]
-    baseline = accuracy(train(linear, groups, examples, plan, run))
+    baseline = accuracy(train(linear, LINEAR_RATE, examples, plan, run))
     display.say(f"""
         Accuracy alone proves little. One linear layer gets {baseline:.1%}, and a stack's last
         layers could do that without the others. So now only the first layer may learn, and its
@@ -146,18 +144,18 @@ def main(
     )
 
     # What to look at.
-    shown = "sigmoid", "relu-xavier", "relu-he", "batchnorm", "residual", "residual-scaled"
+    shown = "sigmoid", "relu-xavier", "relu-he", "batchnorm", "residual"
     figures.save(
         "remedies", log_dir, signals=figures.signals([results[name] for name in shown], "layer")
     )
     display.tensorboard_command(log_dir)
     display.say("""
         Under "0 lesson", read each line from right to left, as the signal travels. Only a level
-        line is a cure.
+        line is a cure, and one that ends early has fallen to exactly zero.
 
-        Under "2 depth", compare the two ridges of "residual". Its weight gradients stand upright
-        while its signal leans, because values that grow going forward and a signal that grows going
-        backward cancel in their product. Clipping moves the first ridge and leaves the second.
+        Under "2 depth", compare the two ridges of "residual". The signal's leans. That of the
+        weight gradients stands upright, because they are the signal times the values, and those
+        grow in opposite directions. Clipping shifts the upright ridge, and leaves the leaning one.
     """)
 
 
@@ -188,11 +186,13 @@ def judge_cures(results: dict[str, Result], values: dict[str, float]) -> None:
             f"Unscaled: {decades(residual)}. Scaled: {decades(scaled)}. Zero: {decades(rezero)}.",
         ),
         Claim(
-            "Clipping tames the optimiser's steps, but only hides the explosion.",
-            gradient_norm(clipped) < gradient_norm(residual) and first_kind(clipped) == "exploding",
-            f"The norm goes from {gradient_norm(residual):.2g} to {gradient_norm(clipped):.2g} and "
-            f"the accuracy from {accuracy(residual):.0%} to {accuracy(clipped):.0%}. The loss ends "
-            f"at {final_loss(clipped):.2g}. The signal's change: {decades(clipped)}.",
+            "Clipping only hides the explosion from the optimiser, and leaves the signal as it is.",
+            0 < gradient_norm(clipped) < gradient_norm(residual)
+            and first_kind(clipped) == "exploding",
+            f"The norm goes from {gradient_norm(residual):.2g} to {gradient_norm(clipped):.2g}. "
+            f"The signal's change: {decades(clipped)}. Tame steps may still give training the time "
+            f"to mend the weights: this run ends {clipped.verdicts[-1].kind}, with "
+            f"{accuracy(clipped):.0%} against {accuracy(residual):.0%} unclipped.",
         ),
         Claim(
             "A signal of the right size is not yet enough to learn well.",

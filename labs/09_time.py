@@ -67,7 +67,7 @@ def main(
         model = Unrolled(cell, length, width, examples.x.shape[2], SYMBOLS).to(where)
         config = {"length": length, "width": width, "lr": rate, **vars(cell), **plan.settings()}
         run = Run("time", name, log_dir, config, gain, f"length{length}")
-        return train(model, [{"params": list(model.parameters()), "lr": rate}], examples, plan, run)
+        return train(model, rate, examples, plan, run)
 
     # The question.
     display.say(f"""

@@ -17,6 +17,7 @@ from manual_bp.terminal import print_table, run_script
 from manual_bp.training import display, figures, images, options
 from manual_bp.training.findings import (
     Claim,
+    accuracy,
     conclude,
     decades,
     final_loss,
@@ -67,9 +68,8 @@ def main(
         for depth in shallow, deep:
             torch.manual_seed(seed)
             model = ConvNet(depth, width, examples.classes, skips).to(where)
-            groups = [{"params": list(model.parameters()), "lr": lr}]
             run = Run("convnet", f"{kind}-{depth}", log_dir, settings | {"depth": depth}, gain)
-            results.append(train(model, groups, examples, plan, run))
+            results.append(train(model, lr, examples, plan, run))
 
     display.results_table(results, "network")
     print_table(
@@ -83,14 +83,14 @@ def main(
     conclude(
         Claim(
             "Without skips, more layers fit even the training data worse, so it is no overfitting.",
-            plain_harm > 0.1,
-            f"The loss changes by {plain_harm:+.3f}.",
+            plain_harm > 0.1 and accuracy(plain) > 1.5 / examples.classes,
+            f"The loss goes from {final_loss(plain):.3f} to {final_loss(deep_plain):.3f}.",
         ),
         Claim(
             "Skips take most of that harm away.",
             residual_harm < plain_harm / 2
             and final_loss(deep_residual) < final_loss(deep_plain) - 0.1,
-            f"With them the loss changes by {residual_harm:+.3f}.",
+            f"It then goes from {final_loss(residual):.3f} to {final_loss(deep_residual):.3f}.",
         ),
         Claim(
             "The signal grows on its way back through the plain network, and far less with skips.",

@@ -57,18 +57,15 @@ def main(
     """Train a character-level transformer four ways: norm before or after, warm-up or none."""
     depth, width = depth or (6 if quick else 12), width or (48 if quick else 64)
     context, steps = context or (16 if quick else 32), steps or (100 if quick else 200)
-    warm_up, rate = (
-        warm_up or math.ceil(0.75 * steps),
-        BOLD_RATE / depth / width if lr is None else lr,
-    )
+    warm_up = warm_up or math.ceil(0.75 * steps)
+    rate = BOLD_RATE / depth / width if lr is None else lr
     check_width(width)
     where = pick_device(device)
     require_writable(log_dir)
     corpus = texts.load(text, context, where)
     sizes = depth, width, len(corpus.alphabet)
-    require_memory(
-        "a transformer of this size", Transformer.bytes_to_train(*sizes, context, batch), where
-    )
+    needed = Transformer.bytes_to_train(*sizes, context, batch)
+    require_memory("a transformer of this size", needed, where)
 
     # The question.
     source = str(text or texts.PYTHON_MANUAL)
@@ -89,10 +86,9 @@ def main(
         for start, warm_steps in ("cold", 0), ("warm", warm_up):
             torch.manual_seed(seed)
             model = Transformer(*sizes, norm_before=place == "before").to(where)
-            groups = [{"params": list(model.parameters()), "lr": rate}]
             plan = Plan(steps, batch, seed, warm_steps, loss=texts.next_character_loss)
             run = Run("transformer", f"{place}-{start}", log_dir, settings | plan.settings())
-            results.append(train(model, groups, corpus.data, plan, run))
+            results.append(train(model, rate, corpus.data, plan, run))
             losses.append(corpus.held_out_loss(model, batch))
             if math.isfinite(losses[-1]):
                 samples.append(f"{run.name:<13}{corpus.continuation(model, SAMPLE_LENGTH)}")
@@ -116,20 +112,21 @@ def main(
         Under "0 lesson", a loss that goes flat early belongs to a network that has stopped reading
         its input, and guesses by frequency.
 
-        Under "1 verdict", time runs to the right. All four start alike, so no check at the first
-        step could tell them apart. Watch the lower blocks of "after-cold" in the steps that follow.
+        Under "1 verdict", time runs to the right. A healthy first step is no promise: follow the
+        lower blocks of "after-cold" through the steps after it, and compare "after-warm".
     """)
 
 
 def judge(results: list[Result], losses: list[float], baseline: float) -> None:
     display.say(f"A guess from the characters' frequencies alone has a loss of {baseline:.3f}.")
+    # What each has learnt beyond that guess.
     after_cold, after_warm, before_cold, before_warm = (baseline - loss for loss in losses)
     choked = [verdict.step for verdict in results[0].verdicts if verdict.kind == "vanishing"]
     conclude(
         Claim(
             "With its norms after the sums, a transformer needs warm-up.",
             after_warm > 0.1 and after_cold < after_warm / 2,
-            f"It beats that guess by {after_cold:.2f} without, and by {after_warm:.2f} with.",
+            f"Its loss is {losses[0]:.2f} without, and {losses[1]:.2f} with.",
         ),
         Claim(
             "Without warm-up, its signal starts healthy and is choked by training.",
@@ -139,7 +136,7 @@ def judge(results: list[Result], losses: list[float], baseline: float) -> None:
         Claim(
             "With its norms before the branches, it can do without.",
             before_cold > max(0.1, 0.75 * before_warm),
-            f"It beats the guess by {before_cold:.2f} without, and by {before_warm:.2f} with.",
+            f"Its loss is {losses[2]:.2f} without, and {losses[3]:.2f} with.",
         ),
     )
 

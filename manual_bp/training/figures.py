@@ -40,12 +40,11 @@ def signals(results: Sequence[Result], along: str) -> Figure:
 
 @_large_type
 def losses(results: Sequence[Result]) -> Figure:
+    """Averaged over spans of steps, since single batches are noisy."""
     figure, axes = _card("Training loss", "step", "cross-entropy")
     for result in results:
-        count = len(result.losses)
-        spans = np.array_split(
-            np.column_stack([range(count), result.losses]), min(count, _LOSS_POINTS)
-        )
+        points = np.array(list(enumerate(result.losses)))
+        spans = np.array_split(points, min(len(points), _LOSS_POINTS))
         axes.plot(*np.transpose([span.mean(0) for span in spans]), label=result.run.name)
     _legend(figure)
     return figure
