@@ -85,6 +85,9 @@ def _prepare(parts: list[Part]) -> Data:
         raise BadInput(f"it has {len(names)} classes for {len(labels)} examples: too few of each")
     held_out = np.arange(len(labels)) >= len(parts[0][1]) if len(parts) > 1 else _split(labels)
 
+    if not np.isin(labels[held_out], labels[~held_out]).any():
+        raise BadInput("none of its test labels is among its training labels")
+
     rows = np.concatenate([x for x, _ in parts], dtype=np.float64)
     rows -= rows.mean(0, where=~held_out[:, None])
     # One spread for all features: a pixel that is nearly always blank must not be blown up.

@@ -26,6 +26,11 @@ def octaves(dtype: torch.dtype) -> range:
     return range(round(math.log2(info.tiny * info.eps)), math.frexp(info.max)[1])
 
 
+def with_float64(tensor: Tensor) -> Tensor:
+    """The tensor on a device that has float64. Apple's GPUs do not."""
+    return tensor.detach().cpu() if tensor.is_mps else tensor
+
+
 def bin_magnitudes(rows: Tensor) -> Tensor:
     """Count float32 or float64 magnitudes by octave. An exponent is exact; a logarithm is not."""
     span = octaves(rows.dtype)

@@ -18,16 +18,21 @@ LONGEST_BRANCH = 12
 def bypassed_layers(outputs: dict[str, Node], later: Iterable[Node]) -> list[str]:
     """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
 
+    if not outputs:
+        return []
+    first = next(iter(outputs.values()))
+
     @cache
     def upstream(node: Node | None) -> set[Node]:
+        """As far back as the first layer."""
         found, waiting = set(), [node]
         while waiting:
-            if (current := waiting.pop()) is not None and current not in found:
+            current = waiting.pop()
+            if current and current not in found and current._sequence_nr() >= first._sequence_nr():
                 found.add(current)
                 waiting += (source for source, _ in current.next_functions)
         return found
 
-    first = next(iter(outputs.values()), None)
     branches = []
     for node in set().union(*map(upstream, later)):
         if node.name().startswith("AddBackward") and len(node.next_functions) == 2:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from manual_bp.watcher import compiled, sharding, units
@@ -9,6 +10,7 @@ from manual_bp.watcher.collected import Collected
 from manual_bp.watcher.entries import GradScale, gather_entries
 from manual_bp.watcher.hooks import ForwardHook
 from manual_bp.watcher.modules import Owner, Selection
+from manual_bp.watcher.passes import is_reset
 from manual_bp.watcher.stacked import StackedLayers
 from manual_bp.watcher.tally import Binned, Tally
 from manual_bp.watcher.trace import Trace
@@ -24,6 +26,7 @@ class Capture:
         self._signed = signed
         self._hook = ForwardHook(lambda *seen: self.trace.add_output(*seen))
         self._places: dict[int, int] = {}  # by module id, in the latest forward that was seen
+        self._reached_by: dict[str, int]  # the id of the pass, by layer
         self._forget()
 
     @property
@@ -83,11 +86,24 @@ class Capture:
 
     def _add_signal(self, name: str, signal: Tensor) -> None:
         if self.listening:
+            self._drop_discarded_passes(name)
             if (part := sharding.local_part(signal)) is not None:
                 self.signals.add(name, part, self.loss_scale)
             self.after_signal()
 
+    def _drop_discarded_passes(self, layer: str) -> None:
+        """A layer is reached by a second pass. If the loop has reset the gradients since, as a
+        GAN's does, the first was no part of this step."""
+        current = torch._C._current_graph_task_id()
+        # FSDP hides its accumulated gradients during a pass.
+        if self._reached_by.setdefault(layer, current) != current and not sharding.is_distributed():
+            owners = self.trace.modules.owners.values()
+            if all(is_reset(parameter) for owner in owners for _, parameter in owner.parameters()):
+                self.signals.take()
+            self._reached_by = {layer: current}
+
     def _forget(self) -> None:
         self.trace: Trace = Trace(self.selection, self._add_signal)
         self.signals: Tally = Tally(self._signed)
+        self._reached_by = {}
         self._passes: list[Binned] = []

@@ -53,7 +53,7 @@ def _first_parameter(module: nn.Module) -> nn.Parameter | None:
 
 # It returns a copy, since the compiler drops an operator whose result is not used.
 @torch.library.custom_op(
-    "manual_bp::report_signal", mutates_args=(), tags=torch.Tag.cudagraph_unsafe
+    "manual_bp::report_signal", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
 )
 def _report_signal(signal: Tensor, parameter: Tensor, kind: str) -> Tensor:
     for receiver in receivers:

@@ -36,7 +36,7 @@ def histograms(rows: np.ndarray, log10_floor: float) -> list[Histogram] | None:
 
 
 def _count_exponents(rows: np.ndarray) -> np.ndarray:
-    exponents = np.empty(rows.shape, np.uint8)
+    exponents: np.ndarray = np.empty(rows.shape, np.uint8)
     # Narrowing to a byte drops the sign bit.
     np.right_shift(rows.view(np.uint32), 23, out=exponents, casting="unsafe")
     if len(rows) > 1:

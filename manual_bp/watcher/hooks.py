@@ -46,7 +46,12 @@ class ForwardHook:
             return None
         if torch.compiler.is_compiling():
             return compiled.tapped(module, output)
-        return self._on_output(module, args, output)
+        return None if is_transformed() else self._on_output(module, args, output)
+
+
+def is_transformed() -> bool:
+    """Under vmap, torch.func or a TorchScript trace, tensors are not what they seem."""
+    return torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
 
 
 def float_tensors(output: Any) -> Iterator[Tensor]:

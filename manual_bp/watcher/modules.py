@@ -106,5 +106,5 @@ def unwrap(model: nn.Module) -> nn.Module:
     """The model inside DistributedDataParallel or torch.compile."""
     if isinstance(model, nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    inner = model._modules.get("_orig_mod")
+    inner = dict(model.named_children()).get("_orig_mod")
     return model if inner is None else unwrap(inner)

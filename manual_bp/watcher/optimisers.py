@@ -1,8 +1,11 @@
 """Hear of every optimiser step and every use of a GradScaler, without being told of either."""
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from itertools import count
+from traceback import walk_stack
 from typing import Any, Protocol
 
 from torch.amp import GradScaler
@@ -44,6 +47,12 @@ def unsubscribe(listener: Listener) -> None:
         _installed.close()
 
 
+def is_nested() -> bool:
+    """Whether the step that is under way was called by another optimiser's."""
+    wrapper = Optimizer.profile_hook_step(is_nested).__code__
+    return sum(frame.f_code is wrapper for frame, _ in walk_stack(sys._getframe())) > 1
+
+
 def _install() -> None:
     def before_step(optimiser: Optimizer, args: tuple, kwargs: dict) -> tuple[tuple, dict] | None:
         # args[0] is the optimiser itself.
@@ -51,9 +60,12 @@ def _install() -> None:
         if not callable(closure):
             return _tell("before_step", optimiser)
 
+        calls = count()
+
         def closure_then_tell() -> Any:
             loss = closure()
-            _tell("before_step", optimiser)
+            if next(calls) == 0:  # L-BFGS calls it many times
+                _tell("before_step", optimiser)
             return loss
 
         if "closure" in kwargs:

@@ -43,7 +43,7 @@ class Passes:
         self._drop_witness()
         self.gradients_were_reset = False
         for parameter in reversed(list(model.parameters())):
-            if parameter.requires_grad and not _is_reset(parameter):
+            if parameter.requires_grad and not is_reset(parameter):
                 self._witness = parameter.register_hook(partial(self._check, ref(parameter)))
                 return
 
@@ -73,7 +73,7 @@ class Passes:
 
     @never_compiled
     def _check(self, witness: ref[Tensor], _: Tensor) -> None:
-        if (parameter := witness()) is not None and _is_reset(parameter):
+        if (parameter := witness()) is not None and is_reset(parameter):
             self.gradients_were_reset = True
 
     def _drop_witness(self) -> None:
@@ -81,5 +81,5 @@ class Passes:
             self._witness.remove()
 
 
-def _is_reset(parameter: Tensor) -> bool:
+def is_reset(parameter: Tensor) -> bool:
     return parameter.grad is None or not parameter.grad.any()

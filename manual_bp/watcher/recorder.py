@@ -31,7 +31,7 @@ class Recorder:
         self._pending: Snapshot | None = None
         self._updates: Updates | None = None
         self._sentinel: Sentinel | None = None
-        self._warned = False
+        self._has_published = False
         self._last_call = LastCall(model)
         self._steps = Steps(model, self)
         capture.after_signal = self._on_signal
@@ -134,8 +134,8 @@ class Recorder:
         elif self._log:
             self._log.write(*self.latest)
         has_signals = any(layer.signal for layer in snapshot.layers)
-        if not has_signals and _grads_are_finite(snapshot) and not self._warned:
-            self._warned = True
+        is_first, self._has_published = not self._has_published, True
+        if is_first and not has_signals:
             warnings.warn(
                 "manual_bp logs parameter gradients, but signals are missing. If the model is "
                 "compiled, call watch() before it first runs.",

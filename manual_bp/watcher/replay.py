@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from manual_bp.watcher import sharding
+from manual_bp.watcher.hooks import is_transformed
 
 
 class LastCall:
@@ -55,7 +56,7 @@ class LastCall:
                 attributes.clear()
 
     def _remember(self, model: nn.Module, args: tuple, kwargs: dict) -> None:
-        if not torch.compiler.is_compiling() and torch.is_grad_enabled():
+        if not torch.compiler.is_compiling() and torch.is_grad_enabled() and not is_transformed():
             device = "cuda" if torch.cuda.is_initialized() else "cpu"
             autocast = torch.is_autocast_enabled(device)
             args, kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs))

@@ -71,9 +71,10 @@ class Steps:
             self._settle(passes_are_steps=True)
 
     def before_step(self, optimiser: Optimizer) -> None:
-        # An optimiser may wrap another, or call its closure many times.
-        if self._stepping or not (owned := self._owned_by(optimiser)):
+        if not (owned := self._owned_by(optimiser)) or (self._stepping and optimisers.is_nested()):
             return
+        if self._stepping:
+            self.after_step(self._stepping)  # an exception cut that step short
         if getattr(optimiser, "found_inf", False):
             return  # a fused optimiser is about to skip this step
         self._scaled_step_taken = True

@@ -78,6 +78,7 @@ class Tally:
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
         """Count the i-th of as many equal parts of `stacked / scale` under `names[i]`."""
+        stacked = binning.with_float64(stacked)
         stacked = stacked.abs() if stacked.is_complex() else stacked
         floor = binning.octaves(stacked.dtype).start * DECADES_PER_OCTAVE - math.log10(scale)
         if stacked.itemsize < 4:

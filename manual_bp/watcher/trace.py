@@ -81,9 +81,10 @@ class Trace:
 
     def _note_node(self, key: int, owner: Owner | None, output: Any) -> None:
         if node := next((hookable(tensor).grad_fn for tensor in float_tensors(output)), None):
-            self._early_nodes[key] = node
-            if owner:
+            if owner and owner.is_watched:
                 self._first_outputs[owner.name] = node
+            if self._first_outputs:
+                self._early_nodes[key] = node
 
 
 @compiled.never_compiled
@@ -93,8 +94,8 @@ def _pass_on(
     index: int,
     gradients: Sequence[Tensor | None],
 ) -> None:
-    # A gradient penalty's inner autograd.grad passes here too, and is no gradient of the loss.
-    inner = torch.is_grad_enabled() and not torch.autograd._is_checkpoint_valid()
+    # Only a plain backward() trains. autograd.grad serves penalties, attacks and saliency maps.
+    is_training = torch.autograd._is_checkpoint_valid()
     # An output that the loss does not use gets None.
-    if (signal := gradients[index]) is not None and not inner:
+    if (signal := gradients[index]) is not None and is_training:
         on_signal(name, signal)

@@ -8,10 +8,18 @@ import numpy as np
 from manual_bp.watcher.branches import LONGEST_BRANCH
 from manual_bp.watcher.snapshot import Histogram, Layer, Snapshot
 
+TROUBLE_DECADES = 4.0
 # This close to its dtype's smallest number, a value is mostly rounding.
 _UNDERFLOW_DECADES = 1.5
 # A layer's signal has left the level at which it set out once it is this far from it.
 _DRIFT_DECADES = 1.0
+# Of the dtype's smallest exponent: 1e-38 in float32, below which a GPU's products soon give zero.
+_NEARLY_UNDERFLOWED = 0.85
+# An output this many times larger than all later ones is followed by a global pooling.
+_POOLED_SIZES = 200
+
+
+Path = list[tuple[Layer, Histogram]]  # layers with their signals, in order of execution
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class Trend:
     underflows: bool  # it was at its dtype's limit just before the cut
 
 
-def signals(snapshot: Snapshot) -> list[tuple[Layer, Histogram]]:
+def signals(snapshot: Snapshot) -> Path:
     """Each layer with its signal. If none has one, the weight gradients stand in."""
     measured = [(layer, layer.signal) for layer in snapshot.layers if layer.signal]
     return measured or [(layer, grad) for layer in snapshot.layers if (grad := layer.weight_grad)]
@@ -33,7 +41,13 @@ def signals(snapshot: Snapshot) -> list[tuple[Layer, Histogram]]:
 
 def measure(snapshot: Snapshot) -> Trend:
     path = [(layer, signal) for layer, signal in signals(snapshot) if signal.finite]
-    path = path[_main_path_starts(path, snapshot.bypassed) :]
+    main = _along(path[_main_path_starts(path, snapshot.bypassed) :])
+    if abs(main.change) < TROUBLE_DECADES and not main.cut_at and (tower := _sick_tower(path)):
+        return _along(tower)
+    return main
+
+
+def _along(path: Path) -> Trend:
     layers = [layer for layer, _ in path]
     levels = np.array([signal.log10_rms for _, signal in path])
     floors = np.array([signal.log10_floor for _, signal in path])
@@ -45,6 +59,7 @@ def measure(snapshot: Snapshot) -> Trend:
     if np.count_nonzero(~rounding) >= 2:
         levels[rounding] = -math.inf
 
+    _undo_pooling(path, levels)
     whole = _main_path(layers, levels)
     body = _body(layers, levels) or whole
     if len(body) < 2:
@@ -64,18 +79,46 @@ def measure(snapshot: Snapshot) -> Trend:
 
 
 def forward_underflow(snapshot: Snapshot) -> str | None:
-    """The first layer whose outputs are down to rounding. ReLUs behind it only look dead."""
+    """The first layer whose outputs have all but underflowed. ReLUs behind it only look dead."""
     for layer, signal in signals(snapshot):
         peak = layer.output_peak
-        if peak and math.log10(peak) < signal.log10_floor + _UNDERFLOW_DECADES:
+        if peak and math.log10(peak) < _NEARLY_UNDERFLOWED * signal.log10_floor:
             return layer.name
     return None
 
 
-def _main_path_starts(path: list[tuple[Layer, Histogram]], bypassed: list[str]) -> int:
+def _sick_tower(path: Path) -> Path:
+    """A stretch of layers whose signal falls, or rises, steadily by a troubling amount.
+
+    Beside a healthy path, as in a two-tower model, it would pass for a harmless side branch.
+    """
+    live = [step for step in path if step[0].has_weight and step[1].log10_rms > -math.inf]
+    steps = np.diff([signal.log10_rms for _, signal in live])
+    for toward_trouble in steps, -steps:
+        # Noise may go a little against the trend.
+        ends = [*np.flatnonzero(toward_trouble < -_DRIFT_DECADES / 5).tolist(), len(steps)]
+        for start, end in zip([0, *(end + 1 for end in ends)], ends, strict=False):
+            run = toward_trouble[start:end]
+            # A jump or two, as at a pooling or a small gate, is no trend.
+            if run.sum() >= TROUBLE_DECADES and np.sort(run)[:-2].sum() >= TROUBLE_DECADES - 1:
+                return live[start : end + 1]
+    return []
+
+
+def _undo_pooling(path: Path, levels: np.ndarray) -> None:
+    """A mean over n positions gives each 1/n of the signal, and their sum loses nothing."""
+    sizes = np.array([signal.size for _, signal in path], dtype=float)
+    ratios = sizes[:-2] / np.maximum.accumulate(sizes[::-1])[::-1][1:-1]
+    for last in np.flatnonzero(ratios >= _POOLED_SIZES):
+        if levels[last] > -math.inf:
+            drop = levels[last + 1] - levels[last]
+            levels[: last + 1] += np.clip(drop, 0, math.log10(ratios[last]))
+
+
+def _main_path_starts(path: Path, bypassed: list[str]) -> int:
     """A network may open with a side branch, such as an adapter. Pass over its weak start."""
     branch = [signal.log10_rms for layer, signal in path if layer.name in bypassed]
-    # What holds all of a longer path is the network itself, with a constant added to its output.
+    # What holds all of a longer path is the network itself, with something added to its output.
     if not branch or len(branch) == len(path) > 3:
         return 0
     strongest = max(branch)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from manual_bp.watcher import sharding
-from manual_bp.watcher.binning import log10_norms
+from manual_bp.watcher.binning import log10_norms, with_float64
 from manual_bp.watcher.collected import Collected
 
 _STACKED_VALUES = 2**18
@@ -58,4 +58,4 @@ class Updates:
 
 
 def _rows(parts: tuple[Tensor, ...]) -> Tensor:
-    return torch.stack(parts).reshape(len(parts), -1)
+    return with_float64(torch.stack(parts)).reshape(len(parts), -1)

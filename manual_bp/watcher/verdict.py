@@ -8,7 +8,6 @@ from manual_bp.watcher.snapshot import Layer, Snapshot
 
 Kind = Literal["healthy", "vanishing", "exploding", "dead", "non-finite"]
 
-TROUBLE_DECADES = 4.0
 # Units worth a note: half of a ReLU layer's are often off in a healthy deep network.
 _MANY_DEAD, _MANY_SATURATED = 0.75, 0.5
 
@@ -56,7 +55,7 @@ def judge(snapshot: Snapshot, previous: Verdict | None = None) -> Verdict:
             # By now it is everywhere. Where it first appeared is what helps.
             return replace(previous, gain=gain, step=snapshot.step)
         return verdict("non-finite", *origin)
-    if course.change <= -TROUBLE_DECADES or course.underflows:
+    if course.change <= -trend.TROUBLE_DECADES or course.underflows:
         layer = course.drift_starts or course.cut_at
         end = f" It is exactly zero from {course.cut_at} on." if course.cut_at else ""
         return verdict(
@@ -67,14 +66,19 @@ def judge(snapshot: Snapshot, previous: Verdict | None = None) -> Verdict:
         return verdict("vanishing", faded, f"{evidence} No signal gets back past {course.cut_at}.")
     if course.cut_at:
         evidence = f"The signal is cut at {course.cut_at}: zero there and in every layer before it."
+        last_names = [layer.name for layer, _ in trend.signals(snapshot)[-2:]]
+        if course.cut_at == last_names[-1]:
+            evidence += " The loss itself has no slope on this batch."
+        elif course.cut_at == last_names[0]:
+            evidence += " If the head starts at zero, its first update mends that."
         return verdict("dead", course.cut_at, evidence)
-    if course.change >= TROUBLE_DECADES:
+    if course.change >= trend.TROUBLE_DECADES:
         layer = course.drift_starts
         return verdict("exploding", layer, f"The signal grows by {decades}, starting at {layer}.")
     return verdict("healthy", None, f"The signal changes by {decades} from output to input.")
 
 
-def _first_non_finite(snapshot: Snapshot) -> tuple[str, str] | None:
+def _first_non_finite(snapshot: Snapshot) -> tuple[str | None, str] | None:
     """The layer at which NaN or inf first appeared, and the evidence."""
     spoilt = [
         layer
@@ -87,11 +91,16 @@ def _first_non_finite(snapshot: Snapshot) -> tuple[str, str] | None:
     for layer in snapshot.layers:
         if layer.output_overflowed:
             return layer.name, f"{first_seen}, going forward, in the output of {layer.name}."
-    name = spoilt[-1].name
-    evidence = f"{first_seen}, going backward, at {name}."
-    if spoilt[-1] is trend.signals(snapshot)[-1][0]:
-        evidence += " That is the last layer, so it came with the loss."
-    return name, evidence
+    last = spoilt[-1]
+    evidence = f"{first_seen}, going backward, at {last.name}."
+    if last is not trend.signals(snapshot)[-1][0]:
+        return last.name, evidence
+    if last.signal and last.output_peak is not None:
+        return last.name, f"{evidence} That is the last layer, so look at the loss too."
+    return None, (
+        f"{first_seen}. It came from the loss or from a forward that was not seen: "
+        "every=1 on the uncompiled model shows which."
+    )
 
 
 def _notes(layers: list[Layer]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import torch
 from torch import nn
 
 from manual_bp.errors import BadInput
@@ -83,6 +84,8 @@ def watch(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"watch takes an nn.Module, not {type(model).__name__}")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise BadInput("a TorchScript module has no hooks: watch the module that it was made from")
     if every is not None and (not isinstance(every, int) or every < 1):
         raise BadInput(f"every must be a whole number of 1 or more, not {every!r}")
     if not isinstance(start, int) or start < 0:

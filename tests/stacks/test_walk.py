@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
+from packaging.version import Version
 
 from manual_bp.stacks import RECIPES, Stack, engines
 from manual_bp.stacks.torch_walker import TORCH_WALKERS
@@ -20,12 +22,17 @@ from manual_bp.watcher.verdict import judge
 from tests.watcher.models import counts
 
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+runs_triton = pytest.mark.skipif(
+    not find_spec("triton")
+    or not (torch.cuda.is_available() or Version(version("triton")) >= Version("3.9")),
+    reason="needs a GPU, or Triton 3.9's interpreter",
+)
 WALKING = [name for name in RECIPES if not name.endswith("norm")]
 # NumPy, which runs Triton's interpreter, warns of the overflows that these tests are about.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=["walk", pytest.param("kernels", marks=needs_triton)])
+@pytest.fixture(params=["walk", pytest.param("kernels", marks=runs_triton)])
 def engine(request, device):
     if request.param == "kernels" and device == "cpu" and torch.cuda.is_available():
         pytest.skip("the kernels run on the GPU here")
@@ -133,7 +140,7 @@ def test_frozen_blocks_still_pass_the_signal(engine, device):
     torch.testing.assert_close(*stems)
 
 
-@needs_triton
+@runs_triton
 def test_the_kernels_tanh_is_true_near_zero_and_far_from_it():
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     walker, _ = engines.choose_walker("kernels", "tanh", True, 16, device, torch.float32)
@@ -144,7 +151,7 @@ def test_the_kernels_tanh_is_true_near_zero_and_far_from_it():
     torch.testing.assert_close(a[0].double(), x.double().tanh(), rtol=5e-7, atol=0)
 
 
-@needs_triton
+@runs_triton
 def test_the_binning_kernel_makes_the_same_table():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     rows = torch.randn(4, 5000) * torch.tensor([[1e-41], [1.0], [1e37], [0.0]])

@@ -74,6 +74,7 @@ def test_idx_folders_keep_their_own_split(npz, tmp_path, pack, dash):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
+        ({"x": X, "y": Y * 1.0, "x_test": X, "y_test": Y.astype(str)}, "none of its test labels"),
         ({"x": X}, "no train labels"),
         ({"x": X, "images": X, "y": Y}, "both x and images"),
         ({"x": X, "y": Y[1:]}, "40 examples but labels"),

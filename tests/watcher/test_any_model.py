@@ -185,6 +185,17 @@ def test_autocast(watch, device):
     assert counts(layers(watcher)["4"].signal) == true_counts(y.grad)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_transforms_and_tracing_pass_through(watch):
+    model, x = mlp(), batch()
+    watcher = watch(model)
+    torch.vmap(torch.func.jacrev(model))(x)
+    torch.autograd.functional.jacobian(model, x, vectorize=True)
+    assert torch.equal(torch.jit.trace(model, x)(x), model(x))
+    train(model, 1)
+    assert layers(watcher)["0"].signal.size == 8 * 16
+
+
 def test_a_name_filter_keeps_the_gain_per_layer(watch, tmp_path):
     model = mlp(9, nn.Identity, gain=0.5)
     watcher = watch(model, include=["0", "4", "8", "1[26]"])

@@ -189,6 +189,47 @@ def test_a_gradient_penalty_adds_no_signal_of_its_own(watch):
     assert layers(watcher)["0"].signal.size == 8 * 16
 
 
+def test_passes_that_train_nothing_add_no_signal(watch):
+    model = mlp()
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+    watcher = watch(model, every=1)
+    train(model, 1, optimiser)
+    x = batch().requires_grad_()
+    torch.autograd.grad(loss_of(model, x), x)
+    loss_of(model, x * math.nan).backward()  # thrown away by the next zero_grad
+    train(model, 1, optimiser)
+    assert layers(watcher)["0"].signal.size == layers(watcher)["4"].signal.size == 8 * 16
+    assert watcher.verdict().kind == "healthy"
+
+
+def test_an_optimiser_inside_another_is_one_step(watch, tmp_path):
+    class Wrapper(torch.optim.Optimizer):
+        def __init__(self, inner):
+            super().__init__(inner.param_groups, {})
+            self.inner = inner
+
+        def step(self):
+            self.inner.step()
+
+    model = mlp()
+    with watch(model, every=1):
+        train(model, 3, Wrapper(torch.optim.SGD(model.parameters(), 0.01)))
+    assert logged_steps(tmp_path, "grad/0.weight") == [0, 1, 2]
+
+
+def test_logging_goes_on_after_an_interrupted_step(watch, tmp_path):
+    class Interrupted(torch.optim.Optimizer):
+        def step(self):
+            raise KeyboardInterrupt
+
+    model = mlp()
+    watch(model, every=1)
+    with pytest.raises(KeyboardInterrupt):
+        train(model, 1, Interrupted(model.parameters(), {}))
+    train(model, 3)
+    assert logged_steps(tmp_path, "grad/0.weight") == [0, 1, 2, 3]
+
+
 def test_update_ratio(watch, device):
     model = mlp().to(device)
     before = model[2].weight.detach().clone()

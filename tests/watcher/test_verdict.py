@@ -89,6 +89,12 @@ def branches(count, end):
     return nn.Sequential(*(Block(nn.Sequential(*mlp(2), end())) for _ in range(count))), batch()
 
 
+def pooled_convnet():
+    convs = [layer for _ in range(3) for layer in (nn.Conv2d(4, 4, 3, padding=1), nn.Tanh())]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2)
+    return nn.Sequential(*convs, *head), torch.randn(2, 4, 128, 128)
+
+
 HEALTHY = {
     "resnet": resnet,
     "resnet with zero-started norms": lambda: resnet(lambda width: zeroed(nn.BatchNorm2d(width))),
@@ -99,6 +105,7 @@ HEALTHY = {
     "parallel adapters": lambda: (AdaptedAttention(), batch()),
     "zero-started branches": lambda: branches(6, lambda: zeroed(nn.Linear(16, 16))),
     "tiny branches": lambda: branches(6, LayerScale),
+    "global pooling": pooled_convnet,
     "tiny head": lambda: (nn.Sequential(mlp(6), mlp(1, gain=1e-6)), batch()),
 }
 
@@ -145,6 +152,42 @@ def test_the_trouble_starts_where_the_sick_part_does(verdict_of, gain, kind):
 
 def test_a_skip_around_the_whole_network_hides_nothing(verdict_of):
     assert verdict_of(Block(mlp(10, nn.Sigmoid))).kind == "vanishing"
+
+
+class Towers(nn.Module):
+    def __init__(self, *towers):
+        super().__init__()
+        self.towers, self.head = nn.ModuleList(towers), nn.Linear(16, 2)
+
+    def forward(self, x):
+        return self.head(sum(tower(x) for tower in self.towers))
+
+
+@pytest.mark.parametrize(("gain", "kind"), [(0.25, "vanishing"), (4, "exploding")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sick_tower_beside_a_healthy_one(verdict_of, gain, kind, order):
+    verdict = verdict_of(Towers(*[mlp(2), mlp(10, nn.Identity, gain=gain)][::order]))
+    assert verdict.kind == kind
+    assert verdict.layer.startswith(f"towers.{int(order == 1)}.")
+
+
+def test_watching_only_later_branches_cuts_nothing(watch):
+    model, x = HEALTHY["zero-started branches"]()
+    watcher = watch(model, include="[45].*")
+    loss_of(model, x).backward()
+    assert watcher.verdict().kind == "healthy"
+
+
+def test_a_nan_whose_forward_was_not_seen_blames_no_layer(watch):
+    model = mlp()
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+    watcher = watch(model, every=1000)
+    train(model, 2, optimiser)
+    for x in batch() * math.nan, batch():
+        loss_of(model, x).backward()
+    optimiser.step()
+    verdict = watcher.verdict()
+    assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, None)
 
 
 def test_one_layer_has_no_gain(verdict_of):
