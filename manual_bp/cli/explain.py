@@ -15,6 +15,17 @@ from manual_bp.terminal import console
 if TYPE_CHECKING:
     from manual_bp.layers.table import Layer
 
+# Names in torch.nn and functional whose backward is that of a layer with another name.
+_ALIASES = {
+    "BCELoss": "binary_cross_entropy",
+    "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
+    "MultiheadAttention": "scaled_dot_product_attention",
+    "ReLU6": "hardtanh",
+    "gather": "index",
+    "index_select": "index",
+    "stack": "cat",
+}
+
 
 def explain(
     layer: Annotated[str | None, typer.Argument(help="Such as softmax or LayerNorm.")] = None,
@@ -44,6 +55,7 @@ def _find(name: str, layers: dict[str, "Layer"]) -> "Layer":
 
     known = {plain(layer.function.__name__): layer for layer in layers.values()}
     known |= {plain(layer.name): layer for layer in layers.values()}
+    known |= {plain(alias): layers[meant] for alias, meant in _ALIASES.items()}
     for spelling in (plain(name), re.sub(r"(loss|\dd)$", "", plain(name))):
         if spelling in known:
             return known[spelling]

@@ -38,6 +38,8 @@ def test_shows_the_shared_rules_that_a_layer_calls(command):
         ("BatchNorm2d", "BatchNorm"),
         ("CrossEntropyLoss", "CrossEntropy"),
         ("attention", "Attention"),
+        ("MultiheadAttention", "Attention"),
+        ("BCEWithLogitsLoss", "BinaryCrossEntropyWithLogits"),
     ],
 )
 def test_takes_other_spellings(command, spelling, function):
