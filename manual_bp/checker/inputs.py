@@ -9,20 +9,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from manual_bp.checker.loading import Loaded, users_code
-from manual_bp.checker.subject import Subject, parameters_of
+from manual_bp.checker.subject import Subject, is_function, parameters_of
+from manual_bp.checker.tracing import tensors_in
 from manual_bp.checker.wording import cause
 from manual_bp.errors import BadInput
 
 MOST_ENTRIES = 10_000_000
-_MOST_GUESSES = 3000
-_TENSOR = re.compile(r"(scalar|[0-9]+(?:x[0-9]+)*)(?::(positive|const|index([1-9][0-9]{0,8})))?")
+_MOST_GUESSES = 500  # For each first argument.
+_TENSOR = re.compile(
+    r"(scalar|[0-9]+(?:x[0-9]+)*)(?::(positive|const|mask|index([1-9][0-9]{0,8})))?"
+)
 
-_FIRST_GUESSES = ["4x3", "4x3:positive", "3x3", "3", "2x3x4", "2x3x5x5"]
+_FIRST_GUESSES = ["4x3", "4x3:positive", "3x3", "3", "2x3x4", "2x3x5x5", "4:index3"]
 _LATER_GUESSES = ["3", "3x5", "5x3", "5", "4:index3", "=0.5", "=1", "scalar", "4", "3x3", "4x3x3x3"]
+_LATER_GUESSES += ["4x3:mask", "3:mask"]
 _BY_ANNOTATION = {"int": ["=1", "=2", "=0"], "float": ["=0.5"], "bool": ["=True"]}
+
+
+class NoExample(BadInput):
+    """No inputs were given, and none that we tried are accepted."""
 
 
 def example_call(loaded: Loaded, typed: Sequence[str]) -> tuple[tuple[Any, ...], str]:
@@ -43,7 +51,7 @@ def example_call(loaded: Loaded, typed: Sequence[str]) -> tuple[tuple[Any, ...],
 
 
 def parse(text: str) -> Any:
-    """A tensor such as 4x3, 4x3:positive, 4x3:const or 6:index5; or a plain value such as =2."""
+    """A tensor such as 4x3, 4x3:positive or 6:index5; or a plain value such as =2."""
     if match := _TENSOR.fullmatch(text):
         sizes, flavour, below = match.groups()
         shape = [] if sizes == "scalar" else [int(size) for size in sizes.split("x")]
@@ -51,6 +59,8 @@ def parse(text: str) -> Any:
             raise BadInput(f"the input {text} has more than {MOST_ENTRIES:,} entries")
         if below:
             return torch.randint(int(below), shape)
+        if flavour == "mask":
+            return torch.rand(shape) < 0.5
         values = 0.05 + 0.9 * torch.rand(shape) if flavour == "positive" else torch.randn(shape)
         return values.requires_grad_(flavour != "const")
     try:
@@ -58,7 +68,7 @@ def parse(text: str) -> Any:
     except (ValueError, SyntaxError, TypeError):
         raise BadInput(
             f"cannot read the input {text!r}; write a tensor as 4x3, scalar, 4x3:positive, "
-            "4x3:const or 6:index5, and a plain value as =2, 0.5 or None"
+            "4x3:const, 4x3:mask or 6:index5, and a plain value as =2, 0.5 or None"
         ) from None
 
 
@@ -82,16 +92,16 @@ def _beside(loaded: Loaded) -> tuple[Any, ...] | None:
 
 
 def _guess(loaded: Loaded) -> list[str]:
-    """The first likely call that both passes accept; or else the first that the forward does."""
-    forward_only, complaint = None, ""
-    for texts in itertools.islice(_likely_calls(_required(loaded.target)), _MOST_GUESSES):
+    """The first likely call that fits; or else the first that both passes, or the forward, take."""
+    both_passes, forward_only, complaint = None, None, ""
+    for texts in _likely_calls(loaded.target):
         subject = Subject(loaded.target, [parse(text) for text in texts], {}, seed=0)
         try:
             run = subject.run(subject.example)
-            if not run.values().isfinite().all():
-                continue
         except Exception as error:
             complaint = complaint or f"; with {' '.join(texts)} it raises {cause(error)}"
+            continue
+        if not subject.wanted or not all(y.isfinite().all() for y in run.outputs):
             continue
         forward_only = forward_only or texts
         try:
@@ -99,24 +109,43 @@ def _guess(loaded: Loaded) -> list[str]:
         except Exception:
             continue
         # A later argument without a gradient is probably a target or a setting.
-        unused = {name for name, dx in gradients.items() if not dx.any()} - {subject.positional[0]}
-        return [
-            f"{text}:const" if name in unused and ":" not in text else text
+        constants = [n for n in subject.positional[1:] if n in gradients and not gradients[n].any()]
+        texts = [
+            f"{text}:const" if name in constants and ":" not in text else text
             for name, text in zip(subject.positional, texts, strict=True)
         ]
-    if forward_only is None:
-        raise BadInput(
-            f"found no inputs that {loaded.name} accepts, so pass --input or define example_inputs"
-            + complaint.replace("\n  ", ", at ")
-        )
-    return forward_only
+        both_passes = both_passes or texts
+        # One that is kept as in `ctx.alpha = alpha` is meant to be a plain number.
+        kept = tensors_in([vars(node) for node in run.custom_nodes()])
+        if not any(run.passed[name] is tensor for name in constants for tensor in kept):
+            return texts
+    if best := both_passes or forward_only:
+        return best
+    raise NoExample(
+        f"found no inputs that {loaded.name} accepts, so pass --input or define example_inputs"
+        + complaint.replace("\n  ", ", at ")
+    )
 
 
-def _likely_calls(parameters: list[inspect.Parameter]) -> Iterator[list[str]]:
+def _likely_calls(target: Any) -> Iterator[list[str]]:
+    """With the optional arguments, such as `bias=None`, so that they are checked; then without."""
+
     def choices(parameter: inspect.Parameter, first: str) -> list[str]:
         annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
         return _BY_ANNOTATION.get(str(annotation)) or [first, *_LATER_GUESSES]
 
-    for first in _FIRST_GUESSES:
-        calls = itertools.product([first], *(choices(p, first) for p in parameters[1:]))
-        yield from map(list, itertools.islice(calls, _MOST_GUESSES // len(_FIRST_GUESSES)))
+    required = _required(target)
+    rest = parameters_of(target)[len(required) :] if is_function(target) else []
+    optional = list(itertools.takewhile(lambda parameter: parameter.default is None, rest))
+    for first in _first_guesses(target):
+        for parameters in [required + optional, required] if optional else [required]:
+            calls = itertools.product([first], *(choices(p, first) for p in parameters[1:]))
+            yield from map(list, itertools.islice(calls, _MOST_GUESSES))
+
+
+def _first_guesses(target: Any) -> list[str]:
+    """A Module's first weight, of shape (out, in, *kernel), tells how many features it takes."""
+    weight = next(target.parameters(), None) if isinstance(target, nn.Module) else None
+    if weight is None or nn.parameter.is_lazy(weight) or weight.ndim < 2:
+        return _FIRST_GUESSES
+    return [*_FIRST_GUESSES, f"4x{weight.shape[1]}" + "x8" * (weight.ndim - 2)]

@@ -15,8 +15,8 @@ from manual_bp.terminal import console
 
 _INPUT_HELP = (
     "One argument of the example call; repeat it for the next. A tensor is 4x3, scalar, "
-    "4x3:positive, 4x3:const (no gradient) or 6:index5 (integers below 5); a plain value is =2, "
-    "0.5 or None."
+    "4x3:positive, 4x3:const (no gradient), 4x3:mask (booleans) or 6:index5 (integers below 5); "
+    "a plain value is =2, 0.5 or None."
 )
 
 
@@ -34,7 +34,7 @@ def check(
 ) -> None:
     """Check the backward of each Function in a file, and name any mistake."""
     from manual_bp import checker
-    from manual_bp.checker.inputs import example_call
+    from manual_bp.checker.inputs import NoExample, example_call
     from manual_bp.checker.isolation import seed_everything
     from manual_bp.checker.loading import load, users_code
 
@@ -50,7 +50,15 @@ def check(
         for loaded in found:
             seed_everything(seed)
             with users_code(loaded.name):
-                args, origin = example_call(loaded, [*(inputs or []), *(more_inputs or [])])
+                try:
+                    args, origin = example_call(loaded, [*(inputs or []), *(more_inputs or [])])
+                except NoExample as error:
+                    if len(found) == 1:
+                        raise
+                    # The file's other Functions still get their reports.
+                    finding = checker.Finding("inconclusive", None, f"We {error}")
+                    reports.append(checker.Report(loaded.name, [finding], []))
+                    continue
                 report = checker.check(
                     loaded.target, *args, order=order, ignore=ignore or (), seed=seed
                 )

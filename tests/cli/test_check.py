@@ -27,6 +27,9 @@ class {name}(Function):
 RIGHT = source()
 WRONG = source("Cube", forward="x**3", backward="dy * x**2")
 PRODUCT = source("Product", "x, w", "x.mm(w)", "dy @ w.T, x.T @ dy", "x, w")
+KEEPS_A_SETTING = source("Scale", "x, k", "k * x", "ctx.k * dy, None").replace(
+    "ctx.save_", "ctx.k = k; ctx.save_"
+)
 
 
 @pytest.fixture
@@ -55,6 +58,8 @@ def test_one_function_can_be_named(check):
     "text",
     [
         "Mine = torch.nn.Linear(3, 2)",
+        "Mine = torch.nn.Linear(10, 2)",
+        "Mine = torch.nn.Conv2d(7, 2, 3)",
         "from torch.nn import GELU as Mine",
         "def Mine(x): return x.sin()",
     ],
@@ -112,12 +117,43 @@ def test_inputs_are_found_beside_the_function(check, example):
         (source(forward="x.log()", backward="dy / x"), "--input 4x3:positive"),
         (source("Shift", "x, t", "x - t", "dy, None"), "--input 4x3 --input 4x3:const"),
         (source("Shift", "x, t: float", "x - t", "dy, None"), "--input 4x3 --input =0.5"),
+        (KEEPS_A_SETTING, "--input 4x3 --input =0.5"),
+        (
+            source("Hide", "x, m", "x.masked_fill(m, 0)", "dy * ~m, None", "m"),
+            "--input 4x3 --input 4x3:mask",
+        ),
+        (
+            source("Look", "i, w", "w[i]", "None, (0 * w).index_add(0, i, dy)", "i, w"),
+            "--input 4:index3 --input 3",
+        ),
     ],
 )
 def test_inputs_are_guessed_and_shown(check, text, guess):
     result = check(text)
     assert result.returncode == 0
     assert f"Inputs were guessed: {guess}\n" in result.stdout
+
+
+def test_a_guess_includes_the_optional_tensors(check):
+    result = check(source("Shift", "x, b=None", "x + (0 if b is None else b)", "dy, -dy"))
+    assert "wrong gradient for b  [sign]" in result.stdout
+
+
+def test_a_function_without_inputs_does_not_stop_the_others(check):
+    result = check(source("Picky", forward="x.view(17, 19)") + RIGHT)
+    assert result.returncode == 1
+    assert "found no inputs that Picky accepts" in result.stdout
+    assert "Square: ok" in result.stdout
+
+
+def test_a_forward_that_returns_nothing_is_told_so(check):
+    assert "No output is" in check(source(forward="None")).stdout
+
+
+def test_methods_that_take_self_are_told_so(check):
+    text = RIGHT.replace("    @staticmethod\n", "").replace("(ctx,", "(self, ctx,")
+    text = text.replace("ctx.save_", "self.save_")
+    assert "@staticmethod" in check(text, "--input", "3", "3").stdout
 
 
 def test_order_and_ignore_reach_the_checker(check):

@@ -1,5 +1,6 @@
 """What backward returns, before autograd checks it."""
 
+import inspect
 from collections.abc import Iterator
 from itertools import permutations
 from typing import Any
@@ -50,6 +51,8 @@ def _wrong_count(spy: Spy, error: Exception) -> Finding | None:
                 f"forward returns {len(spy.received)} value(s), but backward takes {takes} after "
                 "ctx. It receives one gradient for each output, integer outputs included."
             )
+            if not isinstance(inspect.getattr_static(function, "backward"), staticmethod):
+                message += " Both methods need @staticmethod, and take no self."
             return Finding("arity", None, message)
         return None
     needed, got = len(spy.node.needs_input_grad), len(spy.returned)
