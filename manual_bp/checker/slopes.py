@@ -123,12 +123,23 @@ def rounded_to(
     """
     for dtype in sorted(dtypes, key=lambda dtype: -torch.finfo(dtype).eps):
         eps = torch.finfo(dtype).eps
-        # All on one side, since the centre may be a kink.
-        samples = [found for k in range(1, 8) if (found := sample(k * 3.3 * eps)) is not None]
-        if len(samples) == 7:
-            for i, series in enumerate(zip(*samples, strict=True)):
-                if _roughness(series, floors[i] if floors else 0.0) > 1e-3 * eps:
-                    return dtype
+        step, most = 3.3 * eps, math.inf
+        while step < 0.04:
+            # All on one side, since the centre may be a kink.
+            samples = [found for k in range(1, 8) if (found := sample(k * step)) is not None]
+            if len(samples) < 7:
+                break
+            noise = [
+                _roughness(series, floors[i] if floors else 0.0)
+                for i, series in enumerate(zip(*samples, strict=True))
+            ]
+            if any(1e-3 * eps < each < most for each in noise):
+                return dtype
+            if not all(map(torch.equal, samples[0], samples[-1])):
+                break
+            # Rounding a large output hides a short step altogether. A longer one may cross a
+            # jump, as in floor, which is rougher than any rounding.
+            step, most = 10 * step, eps
     return None
 
 

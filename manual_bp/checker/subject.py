@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import torch
@@ -59,6 +59,11 @@ class Subject:
     def __init__(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], seed: int):
         if is_function(getattr(target, "__self__", None)):
             target = target.__self__
+        if isinstance(target, Function):
+            target = type(target)
+        # As gradcheck takes them. Tensors inside a tuple could get no gradient from a Function.
+        if is_function(target) and len(args) == 1 and type(args[0]) is tuple and not kwargs:
+            args = args[0]
         if not callable(target) or (isinstance(target, type) and not is_function(target)):
             raise BadInput(
                 f"can check a Function class, a Module instance or a callable, not {target!r}"
@@ -114,6 +119,8 @@ class Subject:
         else:
             function = self.target.apply if is_function(self.target) else self.target
             result = function(*args, **kwargs)
+        if is_dataclass(result):
+            result = [getattr(result, field.name) for field in fields(result)]
         outputs = [y for y in map(_as_real, tensors_in(result)) if y.is_floating_point()]
         return outputs if self.used_outputs is None else [outputs[i] for i in self.used_outputs]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from manual_bp.checker.domain import is_square
 from manual_bp.checker.draws import magnitudes
 from manual_bp.checker.exam import Exam
-from manual_bp.checker.slopes import COARSE_EPS, FLOAT64_EPS
+from manual_bp.checker.slopes import COARSE_EPS, FLOAT64_EPS, finite
 from manual_bp.checker.subject import Point, is_float
 from manual_bp.checker.tracing import is_dense
 from manual_bp.checker.wording import listed
@@ -78,11 +78,26 @@ def other_values(exam: Exam) -> Iterator[Variant]:
 
 
 def other_settings(exam: Exam) -> Iterator[Variant]:
-    """A factor of 1.0 or an offset of 0.0 hides a backward that forgets it."""
+    """Wrong formulas agree with right ones at a factor of 1, a power of 2, p = 0.5 or no mask."""
     for name, value in exam.point.items():
-        if type(value) is float and value in (0.0, 1.0):
-            other = 0.7 if value else 0.2
-            yield Variant(exam.point | {name: other}, f"with {name}={other}")
+        if type(value) is float and (2 * value).is_integer():
+            other = 0.7 * value or 0.2
+            variant = Variant(exam.point | {name: other}, f"with {name}={other:.6g}")
+        elif is_dense(value) and value.dtype == torch.bool and len(value.unique()) == 1:
+            mixed = with_first_entry(value, not value.any())
+            variant = Variant(exam.point | {name: mixed}, f"with both True and False in {name}")
+        else:
+            continue
+        # A setting that only the backward reads, such as a clip, bends the gradient on purpose.
+        run = exam.accepted(variant.point)
+        if run and not torch.equal(finite(run.values()), exam.base.outputs):
+            yield variant
+
+
+def with_first_entry(x: Tensor, value: float) -> Tensor:
+    changed = x.clone()
+    changed[(0,) * x.ndim] = value
+    return changed
 
 
 def repeated_indices(exam: Exam) -> Iterator[Variant]:

@@ -16,6 +16,11 @@ def median_backward(dy, x):
     return torch.zeros_like(x).scatter(-1, x.median(-1, keepdim=True).indices, dy[..., None])
 
 
+def shared_median_backward(dy, x):
+    tied = x == x.median()
+    return dy * tied / tied.sum()
+
+
 def eigenvalues_backward(dy, a):
     vectors = torch.linalg.eigh(a).eigenvectors
     return vectors * dy @ vectors.T
@@ -79,6 +84,13 @@ right("LearntCeiling", lambda: (normal(3, 4), leaf(0.8)),
       lambda dy, x, top: (dy * ((x > 0) & (x < top)), (dy * (x >= top)).sum()))
 right("TinyGrowth", lambda: (leaf(1e-20 * torch.randn(4)),),
       lambda x: x.exp() - 1, lambda dy, x: dy * x.exp())
+right("RaisedFloat32", lambda: (normal(6),),
+      in_dtype(torch.float, lambda x: x.sinh() + 1000), lambda dy, x: dy * x.cosh())
+right("GainOfOne", lambda: (normal(6), 1.0),
+      lambda x, gain: x.sin(), lambda dy, x, gain: (gain * dy * x.cos(), None))
+right("ClampedMedian", lambda: (leaf([3, -1, -2]),),
+      lambda x: x.clamp(min=0).median(),
+      lambda dy, x: shared_median_backward(dy, x.clamp(min=0)) * (x >= 0))
 right("CancelledShift", lambda: (normal(3, 4), normal(3, 1)),
       lambda x, shift: (x + shift).log_softmax(1), cancelled_shift_backward)
 # fmt: on

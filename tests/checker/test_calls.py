@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -193,3 +194,18 @@ def test_ignoring_a_fault_that_ends_the_check_is_not_ok():
 def test_a_bad_call_names_its_cause(target, options, cause):
     with pytest.raises(BadInput, match=cause):
         check(target, normal(3), **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*should not be instantiated")
+def test_a_function_may_be_an_instance_and_its_arguments_one_tuple():
+    product = function(torch.mul, lambda dy, a, b: (dy * b, -dy * a))
+    assert kinds(check(product(), (normal(3), normal(3)))) == ["sign"]
+
+
+def test_outputs_may_come_in_a_dataclass():
+    @dataclass
+    class Result:
+        y: torch.Tensor
+
+    cosine = function(torch.cos, lambda dy, x: dy * x.sin())
+    assert kinds(check(lambda x: Result(cosine.apply(x)), normal(3))) == ["sign"]

@@ -25,6 +25,44 @@ def test_a_setting_of_one_does_not_hide_its_absence():
     assert "a factor of 0.7 (arg1)" in finding.message
 
 
+def test_a_power_of_two_does_not_hide_its_absence():
+    squaring = function(torch.pow, lambda dy, x, p: (dy * p * x, None))
+    assert "with arg1=1.4" in only_finding(check(squaring, between(1, 2, 5), 2.0)).message
+
+
+def test_a_half_does_not_pass_for_its_complement():
+    confused = function(lambda x, p: x / (1 - p), lambda dy, x, p: (dy / p, None))
+    assert kinds(check(confused, normal(5), 0.5)) == ["scale"]
+
+
+@pytest.mark.parametrize("hidden", [True, False])
+def test_a_mask_that_hides_nothing_or_everything_is_mixed(hidden):
+    forgetful = function(
+        lambda x, mask: x.sin().where(mask, x),
+        lambda dy, x, mask: (dy if hidden else dy * x.cos(), None),
+    )
+    report = check(forgetful, normal(5), torch.full((5,), not hidden))
+    assert "both True and False" in only_finding(report).message
+
+
+def test_one_zero_among_ordinary_values_is_tried():
+    dividing = function(torch.prod, lambda dy, x: (dy * x.prod() / x).nan_to_num())
+    finding = only_finding(check(dividing, normal(4)))
+    assert finding.kind == "wrong-region"
+    assert "arg0[0] is exactly 0" in finding.message
+
+
+def test_an_upstream_gradient_of_zero_is_tried():
+    normalising = function(torch.sin, lambda dy, x: dy / dy.norm() * x.cos() * dy.norm())
+    assert kinds(check(normalising, normal(5))) == ["not-finite"]
+
+
+def test_a_gradient_that_is_always_none_is_missing_even_if_the_example_is_flat():
+    assert kinds(check(function(torch.relu, lambda dy, x: None), between(-2, -1, 5))) == [
+        "missing-gradient"
+    ]
+
+
 def test_a_clipped_upstream_gradient_is_found():
     clipped = function(torch.sin, lambda dy, x: dy.clamp(-10, 10) * x.cos())
     assert kinds(check(clipped, normal(5))) == ["missing-upstream"]

@@ -15,7 +15,7 @@ def negated(evidence: Evidence) -> Diagnosis | None:
 
 
 def missing(evidence: Evidence) -> Diagnosis | None:
-    if evidence.gradient.any() or evidence.name in evidence.exam.verified:
+    if evidence.gradient.any() or evidence.exam.generic.claimed[evidence.name].any():
         return None
     return Diagnosis(
         "missing-gradient",

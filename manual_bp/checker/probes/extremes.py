@@ -15,37 +15,72 @@ from manual_bp.checker.report import Finding
 from manual_bp.checker.slopes import FLOAT64_EPS, is_bounded, rms, settle
 from manual_bp.checker.subject import Point, cast, shifted
 from manual_bp.checker.tracing import Recording, Step, tensors_in
-from manual_bp.checker.trial import Trial, Verdict
-from manual_bp.checker.variants import Recipe, Variant, redrawn, together_then_alone
+from manual_bp.checker.trial import Direction, Trial, Verdict
+from manual_bp.checker.variants import (
+    Recipe,
+    Variant,
+    redrawn,
+    together_then_alone,
+    with_first_entry,
+)
 from manual_bp.checker.wording import dtype_name, entry, listed, look_at
 
 
 def at_ties(exam: Exam) -> Iterator[Finding]:
     """Moving all tied entries as one crosses no kink, so every valid subgradient agrees there."""
-    constrained = {*exam.domain.signs, *exam.domain.probabilities}
-    names = [name for name in exam.subject.wanted if name not in constrained]
-    if exam.faulty or not exam.hand_written or exam.eps > FLOAT64_EPS:
-        return
-    for value in (0.625, 0.0):
+    names = _free_names(exam)
+    for value in (0.625, 0.0) if names else ():
         ties = {name: torch.full_like(exam.point[name], value) for name in names}
-        trial = exam.trial(exam.point | ties, 1e-2)
-        if trial is None or not all(dx.isfinite().all() for dx in trial.claimed.values()):
-            continue
         as_one = {name: torch.ones_like(x) for name, x in ties.items()}
-        if trial.judge(as_one, trial.claimed) is not Verdict.WRONG:
-            continue
-        slope = settle(trial.ladder(as_one))[0]
-        excused = trial.expected and trial.judge(as_one, trial.expected) is not Verdict.RIGHT
-        if slope.blur < 1e-6 and not excused:
-            claim = sum(trial.claimed[name].sum().item() for name in names)
+        if slopes := _contradicted(exam, exam.point | ties, as_one):
             message = (
                 f"The gradient is right at ordinary values, but not when every entry of "
                 f"{listed(names)} is {value}. Raising them all together is smooth, with slope "
-                f"{slope.value:.5g}, yet the gradients sum to {claim:.5g}. Look at comparisons: "
+                f"{slopes[0]:.5g}, yet the gradients sum to {slopes[1]:.5g}. Look at comparisons: "
                 "an entry that is tied, or on a boundary, must be counted exactly once."
             )
+            exam.faulty.add(names[0])
             yield Finding("wrong-region", names[0], message)
             return
+
+
+def at_one_zero(exam: Exam) -> Iterator[Finding]:
+    """A product has a slope at one zero among ordinary values, and none at all zeros."""
+    for name in [name for name in _free_names(exam) if name not in exam.subject.state]:
+        x = exam.generic.point[name]
+        point = exam.generic.point | {name: with_first_entry(x, 0.0)}
+        slopes = _contradicted(exam, point, {name: with_first_entry(torch.zeros_like(x), 1.0)})
+        # A forward that is flat here may hide a tie with zeros of its own, as from padding.
+        if slopes and slopes[0] != 0:
+            message = (
+                f"The gradient is right at ordinary values, but not when {entry(name, 0, x.shape)} "
+                f"is exactly 0. The forward is smooth there, with slope {slopes[0]:.5g}, yet the "
+                f"gradient is {slopes[1]:z.5g}. Look at divisions by {name}, and at their guards."
+            )
+            exam.faulty.add(name)
+            yield Finding("wrong-region", name, message)
+
+
+def _free_names(exam: Exam) -> list[str]:
+    """The tensors that may take any value, if the measurements are fine enough to tell a kink."""
+    if exam.faulty or not exam.hand_written or exam.eps > FLOAT64_EPS:
+        return []
+    constrained = {*exam.domain.signs, *exam.domain.probabilities}
+    return [name for name in exam.subject.wanted if name not in constrained]
+
+
+def _contradicted(exam: Exam, point: Point, direction: Direction) -> tuple[float, float] | None:
+    """The true and the claimed slope, if they differ although the forward is smooth this way."""
+    trial = exam.trial(point, 1e-2)
+    if trial is None or not all(dx.isfinite().all() for dx in trial.claimed.values()):
+        return None
+    if trial.judge(direction, trial.claimed) is not Verdict.WRONG:
+        return None
+    slope = settle(trial.ladder(direction))[0]
+    excused = trial.expected and trial.judge(direction, trial.expected) is not Verdict.RIGHT
+    if slope.blur >= 1e-6 or excused:
+        return None
+    return slope.value, sum((trial.claimed[name] * v).sum().item() for name, v in direction.items())
 
 
 def stays_finite(exam: Exam) -> Iterator[Finding]:

@@ -64,6 +64,21 @@ def other_upstreams(exam: Exam) -> Iterator[Finding]:
                 yield Finding("missing-upstream", name, message)
 
 
+def zero_upstream(exam: Exam) -> Iterator[Finding]:
+    """A ReLU or a mask further on sends back exact zeros, which random numbers never are."""
+    trial = exam.generic
+    gradients = trial.backward(torch.zeros_like(trial.upstream)) if exam.hand_written else {}
+    for name, dx in gradients.items():
+        if name in exam.unfaulted and (trial.claimed[name].isfinite() & ~dx.isfinite()).any():
+            exam.faulty.add(name)
+            message = (
+                f"When the upstream gradient is zero, as behind a ReLU that is off, the gradient "
+                f"for {name} should be zero too, but is not finite. Look for a division by the "
+                "upstream gradient or by its size, or for its logarithm."
+            )
+            yield Finding("not-finite", name, message)
+
+
 def at_other_values(exam: Exam) -> Iterator[Finding]:
     yield from _compare(exam, chain(variants.other_values(exam), variants.other_settings(exam)))
 
