@@ -78,9 +78,9 @@ def other_values(exam: Exam) -> Iterator[Variant]:
 
 
 def other_settings(exam: Exam) -> Iterator[Variant]:
-    """Wrong formulas agree with right ones at a factor of 1, a power of 2, p = 0.5 or no mask."""
+    """Wrong formulas agree with right ones at a default, a factor of 1, p = 0.5 or no mask."""
     for name, value in exam.point.items():
-        if type(value) is float and (2 * value).is_integer():
+        if type(value) is float and math.isfinite(value):
             other = 0.7 * value or 0.2
             variant = Variant(exam.point | {name: other}, f"with {name}={other:.6g}")
         elif is_dense(value) and value.dtype == torch.bool and len(value.unique()) == 1:

@@ -76,7 +76,7 @@ def test_a_right_answer_in_the_learners_own_style_passes(name, marked):
 @pytest.mark.parametrize("name", NARROW)
 def test_an_answer_that_fits_only_the_example_fails(name, marked):
     message = marked(name, answer(name, NARROW[name]))[0].message
-    assert "passes a first call" in message or "inf" in message
+    assert any(sign in message for sign in ("passes a first call", "example hides this", "inf"))
 
 
 @pytest.mark.parametrize("code", SHORTCUTS.values(), ids=SHORTCUTS)
