@@ -27,6 +27,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     console.print()
 
 
+def print_code(source: str) -> None:
+    from rich.syntax import Syntax  # it loads Pygments, which --help should not wait for
+
+    syntax = Syntax(source, "python", theme="ansi_dark", background_color="default")
+    console.print(syntax.highlight(source), soft_wrap=True, end="")
+
+
 def run_app(
     app: typer.Typer, args: Sequence[str] | None = None, name: str | None = None
 ) -> NoReturn:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from manual_bp.errors import BadInput
-from manual_bp.terminal import console
+from manual_bp.terminal import console, print_code
 
 if TYPE_CHECKING:
     from manual_bp.layers.table import Layer
@@ -69,16 +69,10 @@ def _teach(layer: "Layer") -> None:
     family = inspect.getdoc(module) or ""
     console.print(f"{layer.function.__name__}: {layer.lesson}\n", soft_wrap=True)
     console.print(f"From {layer.function.__module__}: {family}\n", style="dim", soft_wrap=True)
-    _print_code(_without_docstring(inspect.getsource(layer.function)))
+    print_code(_without_docstring(inspect.getsource(layer.function)))
     for helper in _helpers(layer.function):
-        _print_code(inspect.getsource(helper))
-
-
-def _print_code(source: str) -> None:
-    from rich.syntax import Syntax
-
-    syntax = Syntax(source, "python", theme="ansi_dark", background_color="default")
-    console.print(syntax.highlight(source), soft_wrap=True)
+        console.print()
+        print_code(inspect.getsource(helper))
 
 
 def _without_docstring(source: str) -> str:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from manual_bp.course.text import printable
 from manual_bp.errors import BadInput
-from manual_bp.terminal import console
+from manual_bp.terminal import console, print_code
 
 if TYPE_CHECKING:
     from manual_bp.course.exercises.exercise import Exercise
@@ -81,11 +81,8 @@ def hint(name: Name = None) -> None:
 @app.command()
 def solution(name: Name = None) -> None:
     """Show our solution."""
-    from rich.syntax import Syntax
-
     _, exercise = _chosen(name)
-    syntax = Syntax("", "python", theme="ansi_dark", background_color="default")
-    console.print(syntax.highlight(exercise.solution), soft_wrap=True, end="")
+    print_code(exercise.solution)
 
 
 def _chosen(name: str | None) -> tuple["Workspace", "Exercise"]:
