@@ -1,4 +1,4 @@
-"""Why do more layers make a convolutional network worse, unless it has skips?
+"""Why do more layers make a convnet worse, unless it has skips?
 
 A deeper network could copy a shallow one and let its other layers do nothing, so it should never
 fit its training data worse. This lab trains plain and residual networks of 20 and 56 layers, which

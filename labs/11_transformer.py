@@ -1,4 +1,4 @@
-"""Why does a transformer need warm-up, and does it matter where its norms stand?
+"""Where should a transformer put its norms, and why warm up?
 
 With its norm after each residual sum, x = norm(x + branch(x)), the signal must pass through every
 norm. With the norm before the branch, x = x + branch(norm(x)), the skips are one unbroken road.
