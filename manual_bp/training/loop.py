@@ -66,7 +66,7 @@ def _take_steps(step: Step, log: Log, result: Result) -> None:
 
             snapshot = collected.read(number)
             del collected  # it holds the gradients
-            verdict = judge(snapshot)
+            verdict = judge(snapshot, result.verdicts[-1] if result.verdicts else None)
             log.write(snapshot, verdict)
             losses = torch.stack(unread_losses).tolist()
             log.scalars("loss", enumerate(losses, len(result.losses)))

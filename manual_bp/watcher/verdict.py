@@ -15,7 +15,7 @@ _REMEDIES: dict[Kind, str] = {
     "healthy": "",
     "vanishing": "Try orthogonal or He initialisation, residual connections, or no sigmoid.",
     "exploding": "Try smaller initial weights, or residual branches that are scaled by "
-    "1/sqrt(depth) or start at zero. Clipping only hides it.",
+    "1/sqrt(depth) or start at zero. Clipping leaves the signal as it is.",
     "dead": "Look just after that layer for units that are all off or weights that are all zero. "
     "Try a lower learning rate, biases that start at zero, or a leaky ReLU.",
     "non-finite": "Look there for an overflow, a log or a division at zero, or bad input. "
@@ -31,9 +31,12 @@ class Verdict:
     step: int
     evidence: str
     notes: tuple[str, ...] = ()
+    was_healthy: bool = False  # at an earlier step
 
     @property
     def advice(self) -> str:
+        if self.was_healthy and self.kind in ("vanishing", "exploding"):
+            return "It was healthy before, so try a lower learning rate, warm-up or clipping."
         return _REMEDIES[self.kind]
 
     def __str__(self) -> str:
@@ -47,8 +50,12 @@ def judge(snapshot: Snapshot, previous: Verdict | None = None) -> Verdict:
     gain = None if course.slope is None else 10 ** min(course.slope, 308)
     decades = f"{abs(course.change):.1f} decades"
 
+    was_healthy = previous is not None and (previous.was_healthy or previous.kind == "healthy")
+
     def verdict(kind: Kind, layer: str | None, evidence: str) -> Verdict:
-        return Verdict(kind, gain, layer, snapshot.step, evidence, _notes(snapshot.layers))
+        return Verdict(
+            kind, gain, layer, snapshot.step, evidence, _notes(snapshot.layers), was_healthy
+        )
 
     if origin := _first_non_finite(snapshot):
         if previous and previous.kind == "non-finite":

@@ -190,6 +190,17 @@ def test_a_nan_whose_forward_was_not_seen_blames_no_layer(watch):
     assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, None)
 
 
+def test_trouble_that_training_brings_gets_advice_about_training(watch):
+    model = mlp(10)
+    watcher = watch(model)
+    train(model, 1)
+    for layer in model[::2]:
+        layer.weight.data *= 0.1
+    train(model, 2)
+    assert watcher.verdict().kind == "vanishing"
+    assert "warm-up" in watcher.verdict().advice
+
+
 def test_one_layer_has_no_gain(verdict_of):
     verdict = verdict_of(nn.Linear(16, 2))
     assert (verdict.kind, verdict.gain, verdict.layer) == ("healthy", None, None)
