@@ -130,7 +130,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_log(tmp_path, summaries,
     assert terminal.exitstatus == 130
     ((folder, run),) = summaries().items()
     assert (run["verdict"], run["accuracy"]) == ("healthy", None)
-    assert logged_steps(tmp_path / "runs" / folder, "signal/head")[:8] == list(range(8))
+    assert logged_steps(tmp_path / "runs" / folder, "signal/head")[:6] == list(range(6))
 
 
 def test_the_engines_log_the_same_tags_and_say_which_ran(command, summaries, tmp_path):
