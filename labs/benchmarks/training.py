@@ -29,6 +29,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIZES = ["100x128x128", "1000x64x128", "10000x64x128", "50x1024x512"]
 OURS = {"ours": "auto", "ours, a Function per layer": "layers"}
 RUN_SECONDS = 10
+LAB_STEPS = 100  # ours runs no fewer, as in the lab: what its logging costs depends on the length
 
 
 def build(size: list[int], engine: str) -> tuple[Stack, Data]:
@@ -51,7 +52,7 @@ def time_ours(name: str, size: list[int], steps: int | None) -> tuple[float, flo
             ).seconds
         return taken, time.perf_counter() - start - taken
 
-    count = steps or 4
+    count = steps or LAB_STEPS
     taken, start_up = run(count)
     while not steps and taken < RUN_SECONDS:
         count = round(count * 1.3 * RUN_SECONDS / taken)

@@ -9,6 +9,7 @@ from torch.nn import Module, Parameter
 from manual_bp.functional.calling import call
 from manual_bp.stacks.engines import choose_walker
 from manual_bp.stacks.walk import Walk, Walker
+from manual_bp.watcher import cpu_binning
 
 Form = Literal["plain", "pre-activation", "residual"]
 
@@ -60,9 +61,11 @@ class FusedBlocks(Module):
         if self.learnt:
             self._blocks = watcher.stacked(self, blocks, parameters=("scale",))
 
-    def saw_forward(self, a: Tensor) -> None:
-        # The walk keeps no outputs, so a logged step works them out again.
-        self._linears.add_outputs(torch.baddbmm(self.bias[:, None], a, self.weight.mT))
+    def saw_forward(self, a: Tensor, y: Tensor) -> None:
+        # The walk keeps no outputs, so a logged step works them out again. They only serve to find
+        # an overflow or underflow, and on a CPU a look at the last one can rule both out.
+        if not (cpu_binning.applies(y) and 1e-30 < y.abs().max() < 1e30):
+            self._linears.add_outputs(torch.baddbmm(self.bias[:, None], a, self.weight.mT))
         self._linears.add_activations(a[1:], self._activation_name)
 
     def saw_backward(self, g: Tensor) -> None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from manual_bp.layers.activations import relu_slope, sigmoid_slope, tanh_slope
 from manual_bp.layers.rules import gate
+from manual_bp.stacks.walk import per_layer
 
 # Slopes are worked out for several layers at once: on a CPU, for as many as stay in its cache.
 _CPU_VALUES, _GPU_VALUES = 2**17, 2**26
@@ -16,26 +17,27 @@ _CPU_VALUES, _GPU_VALUES = 2**17, 2**26
 
 @dataclass(frozen=True)
 class TorchWalker:
-    activate_: Callable[[Tensor], Tensor]  # in place
+    activate: Callable[..., Tensor]  # takes `out`
     slope: Callable[[Tensor], Tensor]  # from the activation's output
     through_: Callable[[Tensor, Tensor], Tensor] = Tensor.mul_  # a gradient, times that slope
 
     def forward(self, x: Tensor, w: Tensor, b: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        a = _buffer(len(w), x)
+        a = per_layer(len(w), x)
         inputs, weights, biases = a.unbind(), w.mT.unbind(), b.unbind()
+        # One small z serves every layer, so the products write to memory that is in the cache.
+        z = x.clone(memory_format=torch.contiguous_format)
         if s is None:
             inputs[0].copy_(x)
             for a_l, w_l, b_l, a_next in zip(inputs, weights, biases, inputs[1:], strict=False):
-                self.activate_(torch.addmm(b_l, a_l, w_l, out=a_next))
+                self.activate(torch.addmm(b_l, a_l, w_l, out=z), out=a_next)
             return torch.addmm(biases[-1], inputs[-1], weights[-1]), a
 
-        z = x
         for a_l, w_l, b_l, s_l in zip(inputs, weights, biases, s.unbind(), strict=True):
-            z = z.addcmul(torch.addmm(b_l, self.activate_(a_l.copy_(z)), w_l), s_l)
+            z = z.addcmul(torch.addmm(b_l, self.activate(z, out=a_l), w_l), s_l)
         return z, a
 
     def backward(self, dy: Tensor, a: Tensor, w: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        g, dx = _buffer(len(w), dy), dy.new_empty(dy.shape)
+        g, dx = per_layer(len(w), dy), dy.new_empty(dy.shape)
         # All from the last layer to the first.
         arriving, weights, slopes = g.unbind()[::-1], w.unbind()[::-1], self._slopes_backward(a)
         layers = zip(arriving, weights, slopes, (*arriving[1:], dx), strict=True)
@@ -57,14 +59,9 @@ class TorchWalker:
 
 
 TORCH_WALKERS = {
-    "sigmoid": TorchWalker(Tensor.sigmoid_, sigmoid_slope),
-    "tanh": TorchWalker(Tensor.tanh_, tanh_slope),
-    "relu": TorchWalker(Tensor.relu_, relu_slope, lambda g, is_on: g.copy_(gate(g, is_on))),
+    "sigmoid": TorchWalker(torch.sigmoid, sigmoid_slope),
+    "tanh": TorchWalker(torch.tanh, tanh_slope),
+    "relu": TorchWalker(
+        partial(torch.clamp_min, min=0), relu_slope, lambda g, is_on: g.copy_(gate(g, is_on))
+    ),
 }
-
-
-def _buffer(depth: int, like: Tensor) -> Tensor:
-    if like.is_cpu and like.dtype == torch.float32:
-        # NumPy asks for huge pages, which spares a page fault for every 4 kB at every step.
-        return torch.from_numpy(np.empty((depth, *like.shape), np.float32))
-    return like.new_empty(depth, *like.shape)

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
@@ -19,7 +21,7 @@ class Walker(Protocol):
 
 
 class Observer(Protocol):
-    def saw_forward(self, a: Tensor) -> None: ...
+    def saw_forward(self, a: Tensor, y: Tensor) -> None: ...
 
     def saw_backward(self, g: Tensor) -> None: ...
 
@@ -57,7 +59,7 @@ class Walk(Function):
         ctx.save_for_backward(a, w, b, s)
         ctx.walker, ctx.observer = walker, observer
         if observer:
-            observer.saw_forward(a)
+            observer.saw_forward(a, y)
         return y
 
     @staticmethod
@@ -70,10 +72,18 @@ class Walk(Function):
         if not any(ctx.needs_input_grad[1:4]):
             return dx, None, None, None, None, None
 
-        dw, db, ds = g.mT @ a, g.sum(1), None
+        dw, db, ds = torch.bmm(g.mT, a, out=per_layer(len(w), w[0])), g.sum(1), None
         if ctx.needs_input_grad[3]:
             ds = (dw * w).sum((1, 2)) + (db * b).sum(1)
         if s is not None:
             dw *= s[:, None, None]
             db *= s[:, None]
         return dx, dw, db, ds, None, None
+
+
+def per_layer(depth: int, like: Tensor) -> Tensor:
+    """Room for a tensor like this one for each layer."""
+    if like.is_cpu and like.dtype == torch.float32:
+        # NumPy asks for huge pages, which spares a page fault for every 4 kB at every step.
+        return torch.from_numpy(np.empty((depth, *like.shape), np.float32))
+    return like.new_empty(depth, *like.shape)

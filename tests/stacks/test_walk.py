@@ -108,7 +108,12 @@ def test_outputs_gradients_histograms_and_verdicts(name, engine, device, depth, 
 
 @pytest.mark.parametrize(
     ("name", "depth", "kind"),
-    [("sigmoid", 90, "vanishing"), ("residual", 60, "exploding"), ("residual", 400, "non-finite")],
+    [
+        ("sigmoid", 90, "vanishing"),
+        ("relu-xavier", 330, "vanishing"),
+        ("residual", 60, "exploding"),
+        ("residual", 400, "non-finite"),
+    ],
 )
 def test_stacks_that_underflow_or_overflow(name, depth, kind, engine, device):
     ours, true = (judge(logged_step(name, e, depth, 21, 5, device)[2]) for e in (engine, "layers"))
