@@ -65,7 +65,7 @@ def main(
         on {where.type}.
     """)
 
-    # The experiment: the stacks differ in their blocks and starting weights, and in nothing else.
+    # The experiment: the same data and steps for every stack, each at the rate that suits it.
     settings = {"depth": depth, "width": width, "data": data, **plan.settings()}
     results = []
     for each in recipes:

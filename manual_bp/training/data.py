@@ -1,5 +1,6 @@
 """Classification data: by name or from the user's files, checked, split and standardised."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,10 +63,12 @@ def _fetch(openml_id: int) -> list[Part]:
     from sklearn.datasets import fetch_openml
 
     try:
-        # liac-arff is the parser that does not need pandas.
-        x, y = fetch_openml(
-            data_id=openml_id, return_X_y=True, as_frame=False, parser="liac-arff", n_retries=1
-        )
+        # It warns of each retry, and the error below says it once.
+        with warnings.catch_warnings(action="ignore"):
+            # liac-arff is the parser that does not need pandas.
+            x, y = fetch_openml(
+                data_id=openml_id, return_X_y=True, as_frame=False, parser="liac-arff"
+            )
     except (OSError, ValueError, EOFError) as error:
         raise BadInput(f"the download from OpenML failed ({error})") from error
     cut = _OPENML_TRAINING_ROWS
