@@ -80,7 +80,7 @@ def _take_steps(step: Step, log: Log, result: Result) -> None:
 
 
 @torch.no_grad()
-def accuracy(model: torch.nn.Module, data: Data, batch: int = 512) -> float:
+def accuracy(model: torch.nn.Module, data: Data, batch: int) -> float:
     """The share of held-out labels that get the top score. A NaN score is a wrong answer."""
     model.eval()
     batches = (part.split(batch) for part in (data.held_out_x, data.held_out_y))

@@ -88,7 +88,8 @@ class Step:
                 )
             collected = self.capture.collect() if logged else None
         finally:
-            self.capture.stop()
+            if logged:
+                self.capture.stop()
         self._optimiser.step()
         return loss.detach(), collected
 

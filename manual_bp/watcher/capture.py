@@ -1,4 +1,4 @@
-"""Capture one step of a model. Nothing here waits for the device, so a CUDA graph can hold it."""
+"""Capture one step of a model. A single pass waits for no device, so a CUDA graph can hold it."""
 
 from collections.abc import Callable, Sequence
 
