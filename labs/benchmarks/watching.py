@@ -77,8 +77,8 @@ class Job:
         self.model(self.x).square().mean().backward()
         self.optimiser.step()
 
-    def gradients(self) -> list[Tensor]:
-        """Every layer's signal and every parameter's gradient."""
+    def step_with_add_histogram(self, writer: SummaryWriter) -> None:
+        """Log every signal and gradient. Doing it inside the hooks would be up to 4x slower."""
         signals: list[Tensor] = []
 
         def keep_signal(module: nn.Module, inputs: tuple, output: Tensor | tuple) -> None:
@@ -89,7 +89,9 @@ class Job:
         self.step()
         for hook in hooks:
             hook.remove()
-        return signals + [p.grad for p in self.model.parameters() if p.grad is not None]
+        for index, gradient in enumerate(signals + [p.grad for p in self.model.parameters()]):
+            writer.add_histogram(str(index), gradient, 0)
+        writer.flush()
 
 
 def added_by_a_logged_step(job: Job, folder: Path, pairs: int = 15) -> float:
@@ -100,18 +102,13 @@ def added_by_a_logged_step(job: Job, folder: Path, pairs: int = 15) -> float:
 
 
 def logged_step(name: str, folder: Path) -> None:
-    job = Job(MODELS[name])
-    gradients, ours, theirs = job.gradients(), [], []
+    job, ours, theirs = Job(MODELS[name]), [], []
     with SummaryWriter(folder) as writer:
-
-        def add_histograms() -> None:
-            for index, gradient in enumerate(gradients):
-                writer.add_histogram(str(index), gradient, 0)
-            writer.flush()
-
-        for _ in range(3):
+        for _ in range(5):
             ours.append(added_by_a_logged_step(job, folder))
-            theirs.append(seconds(add_histograms))
+            theirs.append(
+                -seconds(job.step) + seconds(partial(job.step_with_add_histogram, writer))
+            )
     watch, peer = statistics.median(ours), statistics.median(theirs)
     print(f"{name}: watch adds {watch * 1e3:.1f} ms, add_histogram {peer * 1e3:.0f} ms: ", end="")
     print(f"1/{peer / watch:.1f}")

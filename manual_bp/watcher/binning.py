@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manual_bp.watcher import cpu_binning
-from manual_bp.watcher.snapshot import Histogram, SignedHistogram, used_spans
+from manual_bp.watcher.snapshot import DECADES_PER_OCTAVE, Histogram, SignedHistogram, used_spans
 
 # The columns of a table of magnitudes. The octaves follow, from the dtype's smallest upward.
 _NORM, _ZEROS, _INFS, _NANS, _OCTAVES = range(5)
@@ -24,6 +23,12 @@ def octaves(dtype: torch.dtype) -> range:
     """Every k for which the dtype can hold 2**k, subnormals included."""
     info = torch.finfo(dtype)
     return range(round(math.log2(info.tiny * info.eps)), math.frexp(info.max)[1])
+
+
+@cache
+def log10_floor(dtype: torch.dtype) -> float:
+    """The smallest magnitude that the dtype can hold."""
+    return octaves(dtype).start * DECADES_PER_OCTAVE
 
 
 def with_float64(tensor: Tensor) -> Tensor:
@@ -39,7 +44,7 @@ def bin_magnitudes(rows: Tensor) -> Tensor:
     columns.masked_fill_(rows == 0, _ZEROS)
     columns.masked_fill_(rows.isinf(), _INFS).masked_fill_(rows.isnan(), _NANS)
     table = _count(columns, _OCTAVES + len(span))
-    table[:, _NORM] = log10_norms(rows)
+    table[:, _NORM] = _log10_norms(rows)
     return table
 
 
@@ -103,13 +108,8 @@ def read_signed(table: np.ndarray) -> list[SignedHistogram]:
     return [SignedHistogram(octave, counts) for octave, *counts in table.astype(np.int64).tolist()]
 
 
-def log10_norms(rows: Tensor) -> Tensor:
+def _log10_norms(rows: Tensor) -> Tensor:
     """Each row's Euclidean norm. Squares overflow long before the values do, so scale first."""
-    if cpu_binning.applies(rows):
-        norms = torch.linalg.vector_norm(rows, dim=1).double()
-        smallest, largest = norms.aminmax()
-        if smallest.item() > 1e-14 and largest.item() < math.inf:
-            return norms.log10()
     peaks = rows.abs().amax(1).clamp_min(torch.finfo(rows.dtype).tiny)
     norms = torch.linalg.vector_norm(rows / peaks[:, None], dim=1)
     return norms.double().log10() + peaks.double().log10()

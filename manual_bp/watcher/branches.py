@@ -6,7 +6,6 @@ autograd graph shows the skip.
 """
 
 from collections.abc import Iterable
-from functools import cache
 
 from torch import nn
 from torch.autograd.graph import Node
@@ -17,29 +16,36 @@ LONGEST_BRANCH = 12
 
 def bypassed_layers(outputs: dict[str, Node], later: Iterable[Node]) -> list[str]:
     """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
-
     if not outputs:
         return []
     first = next(iter(outputs.values()))
+    inputs = _inputs_since(first, later)
+    # Of each node that the first layer leads to, the nodes on the way there.
+    ways = {first: {first}}
+    longest: set[Node] = set()
+    for node in sorted(inputs, key=lambda node: node._sequence_nr()):
+        branches = [ways[source] for source in inputs[node] if source in ways]
+        if branches:
+            ways[node] = {node}.union(*branches)
+        if len(branches) == 1 and _adds_a_skip(node, inputs[node]):
+            longest = max(longest, branches[0], key=len)
+    branch = _inputs_since(first, longest)
+    return [name for name, node in outputs.items() if node in branch]
 
-    @cache
-    def upstream(node: Node | None) -> set[Node]:
-        """As far back as the first layer."""
-        found, waiting = set(), [node]
-        while waiting:
-            current = waiting.pop()
-            if current and current not in found and current._sequence_nr() >= first._sequence_nr():
-                found.add(current)
-                waiting += (source for source, _ in current.next_functions)
-        return found
 
-    branches = []
-    for node in set().union(*map(upstream, later)):
-        if node.name().startswith("AddBackward") and len(node.next_functions) == 2:
-            (a, _), (b, _) = node.next_functions
-            for branch, skip in (a, b), (b, a):
-                is_bias = isinstance(getattr(skip, "variable", None), nn.Parameter)
-                if first in upstream(branch) and first not in upstream(skip) and not is_bias:
-                    branches.append(upstream(branch))
-    longest = max(branches, key=len, default=set())
-    return [name for name, node in outputs.items() if node in longest]
+def _inputs_since(first: Node, ends: Iterable[Node]) -> dict[Node, list]:
+    """The inputs of each node before `ends`, as far back as the first layer."""
+    inputs: dict[Node, list] = {}
+    waiting, start = list(ends), first._sequence_nr()
+    while waiting:
+        node = waiting.pop()
+        if node and node not in inputs and node._sequence_nr() >= start:
+            inputs[node] = [source for source, _ in node.next_functions]
+            waiting += inputs[node]
+    return inputs
+
+
+def _adds_a_skip(node: Node, inputs: list) -> bool:
+    if not node.name().startswith("AddBackward") or len(inputs) != 2:
+        return False
+    return not any(isinstance(getattr(part, "variable", None), nn.Parameter) for part in inputs)

@@ -6,10 +6,12 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import HistogramProto
 
 SUFFIX = ".manual_bp"
 
@@ -26,12 +28,9 @@ class Values:
     def histogram(self, tag: str, edges: Sequence[float], counts: Sequence[float]) -> None:
         """`counts[i]` values lie between `edges[i]` and `edges[i + 1]`. Both may be empty."""
         histogram = self._add(tag=tag).histo
-        histogram.num = sum(counts)
         if counts:
-            # Readers put min and max in place of the outer edges.
-            histogram.min, histogram.max = edges[0], edges[-1]
-            histogram.bucket_limit.extend(edges[1:])
-            histogram.bucket.extend(counts)
+            histogram.MergeFromString(_axis(*edges) + struct.pack(f"<{len(counts)}d", *counts))
+        histogram.num = sum(counts)
 
     def image(self, tag: str, png: bytes) -> None:
         image = self._add(tag=tag).image
@@ -61,6 +60,15 @@ class EventFile:
         records, self._records = self._records, []
         with self._path.open("ab") as file:
             file.write(b"".join(records))
+
+
+@lru_cache(maxsize=4096)
+def _axis(*edges: float) -> bytes:
+    """A histogram's message up to its counts, which come last. Most tensors share their edges."""
+    counts = [0.0] * (len(edges) - 1)
+    # Readers put min and max in place of the outer edges.
+    message = HistogramProto(min=edges[0], max=edges[-1], bucket_limit=edges[1:], bucket=counts)
+    return message.SerializeToString()[: -8 * len(counts)]
 
 
 def _record(event: Event) -> bytes:

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from manual_bp.watcher import units
-
 if TYPE_CHECKING:
     from manual_bp.watcher.capture import Capture
 
@@ -38,5 +36,5 @@ class StackedLayers:
 
     def add_activations(self, y: Tensor, activation: str) -> None:
         """Optional: the output of the "sigmoid" or "tanh" after each of the first layers."""
-        if self.listening and (found := units.saturation_of(y, activation, batch_dim=1)):
-            self._capture.trace.stacked_saturated.append((self._names[: len(y)], found.shares()))
+        if self.listening:
+            self._capture.trace.saturation.add_stacked(self._names[: len(y)], y, activation)

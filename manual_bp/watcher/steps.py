@@ -50,7 +50,7 @@ class Steps:
 
         self._scaler: GradScaler | None = None  # from its `scale` until its `update`
         self._scale: float | None = None
-        self._unscaled: list[frozenset[int]] = []
+        self._unscaled: set[int] = set()  # parameters' ids
         self._scaled_step_taken = False
         optimisers.subscribe(self)
 
@@ -62,7 +62,7 @@ class Steps:
 
     def grad_scale(self, parameter: Tensor) -> float:
         """The factor still in this parameter's gradient. Fused optimisers get theirs scaled."""
-        return 1.0 if any(id(parameter) in ids for ids in self._unscaled) else self.loss_scale
+        return 1.0 if id(parameter) in self._unscaled else self.loss_scale
 
     def close(self) -> None:
         optimisers.unsubscribe(self)
@@ -101,12 +101,12 @@ class Steps:
         self._observer.loss_scaled()
 
     def after_unscale(self, optimiser: Optimizer) -> None:
-        self._unscaled.append(self._owned_by(optimiser))
+        self._unscaled |= self._owned_by(optimiser)
 
     def before_scaler_update(self) -> None:
         if self._scaler and not self._scaled_step_taken and self.passes is None:
             self._observer.step_skipped()
-        self._scaler, self._scale, self._unscaled = None, None, []
+        self._scaler, self._scale, self._unscaled = None, None, set()
         self._observer.loss_scaled()
 
     def _after_pass(self) -> None:

@@ -11,12 +11,10 @@ import torch
 from torch import Tensor
 
 from manual_bp.watcher import binning, cpu_binning
-from manual_bp.watcher.snapshot import DECADES_PER_OCTAVE, Histogram, SignedHistogram
+from manual_bp.watcher.batches import WaitingRoom, batch_size, is_small, pieces
+from manual_bp.watcher.snapshot import Histogram, SignedHistogram
 
 Poolable = TypeVar("Poolable", Histogram, SignedHistogram)
-
-# Values binned at once: as many as stay in a CPU's cache, or as keep a GPU busy.
-_CPU_BATCH, _GPU_BATCH = 2**18, 2**23
 
 
 @dataclass(slots=True)
@@ -58,43 +56,40 @@ class Tally:
     def __init__(self, signed: bool = False) -> None:
         self._signed = signed
         self._binned = Binned()
-        self._waiting: dict[tuple, list[tuple[str, Tensor]]] = defaultdict(list)
-        self._waiting_values = 0
+        self._waiting: WaitingRoom[float] = WaitingRoom()
 
     def add(self, name: str, tensor: Tensor, scale: float = 1.0, copy: bool = True) -> None:
         """Count `tensor / scale`. Pass `copy=False` if it cannot change before `take`."""
-        if tensor.layout != torch.strided:
+        if tensor.layout is not torch.strided:
             self._add_sparse(name, tensor, scale)
-        elif tensor.numel() >= _batch_size(tensor) // 8:
-            self.add_stacked([name], tensor, scale)
-        elif tensor.numel():
-            # Small tensors wait for others of their shape, to share the launches.
-            tensor = tensor.detach()
-            group = self._waiting[tensor.shape, tensor.dtype, tensor.device, scale]
-            group.append((name, tensor.clone() if copy else tensor))
-            self._waiting_values += tensor.numel()
-            if self._waiting_values >= 2 * _batch_size(tensor):
+        elif is_small(tensor):
+            self._waiting.add(name, tensor.detach().clone() if copy else tensor.detach(), scale)
+            if self._waiting.is_full:
                 self._bin_waiting()
+        elif found := self._at_once(tensor, scale):
+            self._binned.ready.append((name, found))
+        else:
+            self.add_stacked([name], tensor, scale)
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
         """Count the i-th of as many equal parts of `stacked / scale` under `names[i]`."""
         stacked = binning.with_float64(stacked)
         stacked = stacked.abs() if stacked.is_complex() else stacked
-        floor = binning.octaves(stacked.dtype).start * DECADES_PER_OCTAVE - math.log10(scale)
+        floor = binning.log10_floor(stacked.dtype) - math.log10(scale)
         if stacked.itemsize < 4:
             stacked = stacked.detach().float()
         if scale != 1:
             stacked = stacked.detach() / scale
 
         if self._signed:
-            for some, rows in _batches(names, stacked):
+            for some, rows in pieces(names, stacked):
                 self._binned.signed_tables.append(Table(some, binning.bin_signed(rows), floor))
         if stacked.dtype == torch.float32 and stacked.numel() and binning.can_fuse(stacked.device):
             lines = binning.bin_magnitudes_fused(stacked.detach().reshape(len(names), -1))
             self._binned.tables.append(Table(names, lines, floor))
             return
-        for some, rows in _batches(names, stacked):
-            if cpu_binning.applies(rows) and (found := cpu_binning.histograms(rows.numpy(), floor)):
+        for some, rows in pieces(names, stacked):
+            if cpu_binning.applies(rows) and (found := cpu_binning.histograms(rows, floor)):
                 self._binned.ready += zip(some, found, strict=True)
             else:
                 self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
@@ -105,12 +100,16 @@ class Tally:
         binned, self._binned = self._binned, Binned()
         return binned
 
+    def _at_once(self, tensor: Tensor, scale: float) -> Histogram | None:
+        """The usual case on a CPU, which needs none of `add_stacked`'s preparation."""
+        as_it_is = scale == 1 and not self._signed and tensor.numel() <= batch_size(tensor)
+        if as_it_is and cpu_binning.applies(tensor):
+            return cpu_binning.histogram(tensor, binning.log10_floor(tensor.dtype))
+        return None
+
     def _bin_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, defaultdict(list)
-        self._waiting_values = 0
-        for (*_, scale), group in waiting.items():
-            names, tensors = zip(*group, strict=True)
-            self.add_stacked(names, torch.stack(tensors), scale)
+        for names, stacked, scale in self._waiting.empty():
+            self.add_stacked(names, stacked, scale)
 
     def _add_sparse(self, name: str, tensor: Tensor, scale: float) -> None:
         values = tensor.detach().to_sparse_coo().coalesce().values()
@@ -129,23 +128,6 @@ def pool(histograms: Iterable[tuple[str, Poolable]]) -> dict[str, Poolable]:
     for name, histogram in histograms:
         pooled[name] = pooled[name] + histogram if name in pooled else histogram
     return pooled
-
-
-def _batches(names: Sequence[str], stacked: Tensor) -> Iterator[tuple[Sequence[str], Tensor]]:
-    """Several short rows at once, or a long one in pieces."""
-    if not stacked.numel():
-        return
-    rows = stacked.detach().reshape(len(names), -1)
-    batch = _batch_size(rows)
-    rows_at_once = max(1, batch // max(rows.shape[1], 256))
-    for start in range(0, len(names), rows_at_once):
-        some = slice(start, start + rows_at_once)
-        for column in range(0, rows.shape[1], batch):
-            yield names[some], rows[some, column : column + batch]
-
-
-def _batch_size(tensor: Tensor) -> int:
-    return _CPU_BATCH if tensor.is_cpu else _GPU_BATCH
 
 
 def _fetch(tables: list[Table]) -> Iterator[tuple[list[str], np.ndarray, float]]:

@@ -99,6 +99,23 @@ def test_a_tensor_too_large_for_one_launch(device, tmp_path):
     assert 10**signal.log10_rms == pytest.approx(values.square().mean().sqrt().item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("rare", [1.0, -0.0, 1e-41, 3e38, -math.inf, math.nan])
+@pytest.mark.parametrize("scale", [0.0, 1e-30, 1.0])
+def test_one_rare_value_at_the_end_of_a_long_tensor(rare, scale, tmp_path):
+    values = scale * torch.randn(211, 199).relu().T
+    values[-1, -1] = rare
+    signal = layers(send_back(values, tmp_path))["layer"].signal
+    assert_true_to(signal, values)
+    if math.isfinite(rare):
+        assert signal.log10_norm == pytest.approx(values.double().norm().log10().item(), abs=1e-5)
+
+
+def test_watched_tensors_can_still_be_resized(tmp_path):
+    values = torch.randn(300, 300)
+    send_back(values, tmp_path)
+    assert values.untyped_storage().resizable()
+
+
 @pytest.mark.parametrize("value", [0.0, math.nan, math.inf])
 def test_a_tensor_with_nothing_to_bin_has_an_empty_histogram(value, tmp_path):
     send_back(torch.full((5,), value), tmp_path)
