@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
 
 from manual_bp.layers.activations import relu_slope, sigmoid_slope, tanh_slope
 from manual_bp.layers.rules import gate
-from manual_bp.stacks.walk import per_layer
+from manual_bp.stacks.room import per_layer
 
-# Slopes are worked out for several layers at once: on a CPU, for as many as stay in its cache.
-_CPU_VALUES, _GPU_VALUES = 2**17, 2**26
+# The loops take a stretch of layers at a time: on a CPU, as many as stay in its cache.
+_CPU_VALUES, _GPU_VALUES = 2**18, 2**26
 
 
 @dataclass(frozen=True)
@@ -22,40 +23,53 @@ class TorchWalker:
     through_: Callable[[Tensor, Tensor], Tensor] = Tensor.mul_  # a gradient, times that slope
 
     def forward(self, x: Tensor, w: Tensor, b: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        a = per_layer(len(w), x)
-        inputs, weights, biases = a.unbind(), w.mT.unbind(), b.unbind()
+        a, step = per_layer(w, x), _stretch(x)
         # One small z serves every layer, so the products write to memory that is in the cache.
         z = x.clone(memory_format=torch.contiguous_format)
+        layers = zip(_each(a, step), _each(w.mT, step), _each(b, step), strict=True)
         if s is None:
-            inputs[0].copy_(x)
-            for a_l, w_l, b_l, a_next in zip(inputs, weights, biases, inputs[1:], strict=False):
-                self.activate(torch.addmm(b_l, a_l, w_l, out=z), out=a_next)
-            return torch.addmm(biases[-1], inputs[-1], weights[-1]), a
-
-        for a_l, w_l, b_l, s_l in zip(inputs, weights, biases, s.unbind(), strict=True):
-            z = z.addcmul(torch.addmm(b_l, self.activate(z, out=a_l), w_l), s_l)
-        return z, a
+            a_0, w_0, b_0 = next(layers)
+            torch.addmm(b_0, a_0.copy_(x), w_0, out=z)
+            for a_l, w_l, b_l in layers:
+                torch.addmm(b_l, self.activate(z, out=a_l), w_l, out=z)
+        else:
+            for (a_l, w_l, b_l), s_l in zip(layers, _each(s, step), strict=True):
+                z.addcmul_(torch.addmm(b_l, self.activate(z, out=a_l), w_l), s_l)
+        # A copy, since torch 2.11 miscompiles a forward whose result was written in place.
+        return z.clone(), a
 
     def backward(self, dy: Tensor, a: Tensor, w: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        g, dx = per_layer(len(w), dy), dy.new_empty(dy.shape)
-        # All from the last layer to the first.
-        arriving, weights, slopes = g.unbind()[::-1], w.unbind()[::-1], self._slopes_backward(a)
-        layers = zip(arriving, weights, slopes, (*arriving[1:], dx), strict=True)
-        arriving[0].copy_(dy)
+        g, dx, step = per_layer(w, dy), dy.new_empty(dy.shape), _stretch(dy)
+        signals = pairwise(chain(_each_backward(g, step), [dx]))
+        slopes = _each_backward(a, step, self.slope)
+        layers = zip(signals, _each_backward(w, step), slopes, strict=True)
+        g[-1] = dy
         if s is None:
-            for g_l, w_l, slope, leaving in layers:
+            for (g_l, leaving), w_l, slope in layers:
                 torch.mm(g_l, w_l, out=leaving)
                 if leaving is not dx:
                     self.through_(leaving, slope)
         else:
-            for (g_l, w_l, slope, leaving), s_l in zip(layers, s.unbind()[::-1], strict=True):
+            scales = _each_backward(s, step)
+            for ((g_l, leaving), w_l, slope), s_l in zip(layers, scales, strict=True):
                 torch.addcmul(g_l, self.through_(g_l @ w_l, slope), s_l, out=leaving)
         return dx, g
 
-    def _slopes_backward(self, a: Tensor) -> Iterator[Tensor]:
-        values = _CPU_VALUES if a.is_cpu else _GPU_VALUES
-        for some in reversed(a.split(max(1, values // max(1, a[0].numel())))):
-            yield from reversed(self.slope(some).unbind())
+
+def _stretch(x: Tensor) -> int:
+    return max(1, (_CPU_VALUES if x.is_cpu else _GPU_VALUES) // max(1, x.numel()))
+
+
+def _each(stacked: Tensor, stretch: int) -> Iterator[Tensor]:
+    for some in stacked.split(stretch):
+        yield from some.unbind()
+
+
+def _each_backward(
+    stacked: Tensor, stretch: int, prepare: Callable[[Tensor], Tensor] = lambda some: some
+) -> Iterator[Tensor]:
+    for some in reversed(stacked.split(stretch)):
+        yield from reversed(prepare(some).unbind())
 
 
 TORCH_WALKERS = {

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
 from manual_bp.layers.context import Context, first_order_only
+from manual_bp.stacks.room import per_layer
 
 
 class Walker(Protocol):
@@ -72,18 +72,10 @@ class Walk(Function):
         if not any(ctx.needs_input_grad[1:4]):
             return dx, None, None, None, None, None
 
-        dw, db, ds = torch.bmm(g.mT, a, out=per_layer(len(w), w[0])), g.sum(1), None
+        dw, db, ds = torch.bmm(g.mT, a, out=per_layer(w, w[0])), g.sum(1), None
         if ctx.needs_input_grad[3]:
             ds = (dw * w).sum((1, 2)) + (db * b).sum(1)
         if s is not None:
             dw *= s[:, None, None]
             db *= s[:, None]
         return dx, dw, db, ds, None, None
-
-
-def per_layer(depth: int, like: Tensor) -> Tensor:
-    """Room for a tensor like this one for each layer."""
-    if like.is_cpu and like.dtype == torch.float32:
-        # NumPy asks for huge pages, which spares a page fault for every 4 kB at every step.
-        return torch.from_numpy(np.empty((depth, *like.shape), np.float32))
-    return like.new_empty(depth, *like.shape)

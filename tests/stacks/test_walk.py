@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -188,3 +189,26 @@ def test_the_kernels_compile_for_ampere_and_hopper():
     assert most_shared.keys() == {"80", "90"}
     assert most_shared["80"] <= 163 * 1024
     assert most_shared["90"] <= 227 * 1024
+
+
+def test_memory_is_used_again_only_once_nothing_refers_to_it():
+    blocks = Stack(RECIPES["tanh"], 5, 8, 8, 3, "walk").blocks
+    inputs = torch.randn(3, 4, 8)
+
+    def weight_grad(y):
+        return torch.autograd.grad(y.square().sum(), blocks.weight)[0]
+
+    one_by_one = [weight_grad(blocks(x)).clone() for x in inputs]
+    side_by_side = [weight_grad(y) for y in [blocks(x) for x in inputs]]
+    torch.testing.assert_close(side_by_side, one_by_one, rtol=0, atol=0)
+
+
+def test_a_dropped_stack_takes_its_spare_memory_along():
+    blocks = Stack(RECIPES["tanh"], 50, 64, 8, 3, "walk").blocks
+    tracemalloc.start()
+    blocks(torch.randn(512, 64)).sum().backward()
+    held, _ = tracemalloc.get_traced_memory()
+    del blocks
+    left, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held - left > 2 * 50 * 512 * 64 * 4

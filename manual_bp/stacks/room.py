@@ -1,0 +1,33 @@
+"""Memory for the walk's large tensors, used again at every step.
+
+A GPU's allocator does this anyway. On a CPU a large block goes back to the system when it is
+freed, and getting it anew, page by page, takes a third of a deep stack's step.
+"""
+
+import math
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+# The blocks that no tensor is using. They go when their stack's weights do.
+_spare_blocks = WeakTensorKeyDictionary()
+
+
+def per_layer(w: Tensor, like: Tensor) -> Tensor:
+    """Room for a tensor like this one for each layer of the weights `w`."""
+    shape = len(w), *like.shape
+    if not like.is_cpu or like.dtype != torch.float32:
+        return like.new_empty(shape)
+    size, spare = math.prod(shape), _spare_blocks.setdefault(w, [])
+    spare.sort(key=len)
+    fitting = next((i for i, block in enumerate(spare) if len(block) >= size), None)
+    if fitting is None:
+        spare.clear()
+    # From NumPy, which asks for huge pages, and whose views tell when they are dropped.
+    block = np.empty(size, np.float32) if fitting is None else spare.pop(fitting)
+    view = block[:size].reshape(shape)
+    weakref.finalize(view, spare.append, block)
+    return torch.from_numpy(view)
