@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import peers
 import torch
 import typer
@@ -77,33 +78,35 @@ def measure(name: str, size: list[int], steps: int | None) -> tuple[float, float
     return per_step, start_up, torch.cuda.max_memory_allocated() if on_gpu else host_bytes
 
 
+def contest(names: list[str], size: list[int], steps: int | None, rounds: int) -> np.ndarray:
+    """What `measure` finds, by round and name. Taking turns lets noise fall on all alike."""
+    found = []
+    for name in names * rounds:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            found.append(process.submit(measure, name, size, steps).result())
+    return np.reshape(found, (rounds, len(names), 3))
+
+
 def main(
     sizes: Annotated[list[str] | None, typer.Argument()] = None,
     only: Annotated[list[str] | None, typer.Option(help="Repeatable: a name's start.")] = None,
     steps: Annotated[int | None, typer.Option(help="In place of ten seconds' worth.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="The tables show their medians.")] = 3,
 ) -> None:
     console.print(f"torch {torch.__version__} on {DEVICE}, {torch.get_num_threads()} threads")
     for text in sizes or SIZES:
         size = [int(number) for number in text.split("x")]
-        found = {}
-        for name in *OURS, *peers.available(size[0], DEVICE):
-            if name == "ours" or not only or name.startswith(tuple(only)):
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    found[name] = process.submit(measure, name, size, steps).result()
-        ours = found["ours"][0]
-        print_table(
-            (text, "ms per step", "over ours", "start-up s", "peak GB"),
-            (
-                (
-                    name,
-                    f"{step * 1e3:.1f}",
-                    f"{step / ours:.2f}",
-                    f"{start:.1f}",
-                    f"{peak / 1e9:.2f}",
-                )
-                for name, (step, start, peak) in found.items()
-            ),
-        )
+        ours, *others = *OURS, *peers.available(size[0], DEVICE)
+        names = [ours, *(name for name in others if name.startswith(tuple(only or [""])))]
+        found = contest(names, size, steps, rounds)
+        over_ours = (found[:, :, 0] / found[:, :1, 0]).T
+        rows = []
+        for name, (step, start, peak), ratios in zip(
+            names, np.median(found, 0), over_ours, strict=True
+        ):
+            ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+            rows.append((name, f"{step * 1e3:.1f}", ratio, f"{start:.1f}", f"{peak / 1e9:.2f}"))
+        print_table((text, "ms per step", "over ours", "start-up s", "peak GB"), rows)
 
 
 if __name__ == "__main__":

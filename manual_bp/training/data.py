@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from manual_bp.training import data_files
 from manual_bp.training.data_files import Part
 from manual_bp.training.machine import require_memory
 
+_DIGITS = "sklearn/datasets/data/digits.csv.gz"
 _OPENML_IDS = {"mnist": 554, "fashion-mnist": 40996}
 _OPENML_TRAINING_ROWS = 60_000  # both sets list their usual test images last
 _HELD_OUT_SHARE = 0.2
@@ -48,9 +50,9 @@ def load(source: str) -> Data:
 def _read(source: str) -> list[Part]:
     """The examples as one part, or as a training part and a held-out part."""
     if source == "digits":
-        from sklearn.datasets import load_digits  # a second's import, so only when needed
-
-        return [load_digits(return_X_y=True)]
+        # Straight from scikit-learn's file, since importing it would add a second to every lab.
+        table = np.loadtxt(str(distribution("scikit-learn").locate_file(_DIGITS)), delimiter=",")
+        return [(table[:, :-1], table[:, -1])]
     if source in _OPENML_IDS:
         return _fetch(_OPENML_IDS[source])
     path = Path(source).expanduser()

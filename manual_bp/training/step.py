@@ -4,6 +4,7 @@ Whatever changes from step to step (the batch's rows, the learning rates) lives 
 are filled in place beforehand, and nothing waits for the device.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.collected import Collected
 
 Outcome = tuple[Tensor, Collected | None]  # the loss, and what a logged step measured
+
+# With this many examples for each one that is drawn, few would be drawn twice anyway.
+_TOO_MANY_TO_SHUFFLE = 1000
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,13 @@ def _clip(grads: list[Tensor], largest: float) -> None:
 def _batches(examples: int, plan: Plan, device: torch.device) -> Iterator[Tensor]:
     """Row numbers, from one shuffle after another. They are the same on every device."""
     generator = torch.Generator().manual_seed(plan.seed)
-    # Shuffling ahead makes the copies to the device few.
-    epochs = -(-plan.batch * min(plan.steps, 1000) // examples)
+    # Drawing ahead makes the copies to the device few.
+    ahead = plan.batch * min(plan.steps, 1000)
     while True:
-        order = torch.cat([torch.randperm(examples, generator=generator) for _ in range(epochs)])
-        yield from order[: len(order) - len(order) % plan.batch].to(device).split(plan.batch)
+        if examples > _TOO_MANY_TO_SHUFFLE * ahead:
+            order = torch.randint(examples, (ahead,), generator=generator)
+        else:
+            epochs = range(math.ceil(ahead / examples))
+            order = torch.cat([torch.randperm(examples, generator=generator) for _ in epochs])
+        order = order[: plan.batch * min(plan.steps, len(order) // plan.batch)]
+        yield from order.to(device).split(plan.batch)

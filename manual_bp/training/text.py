@@ -19,7 +19,7 @@ PYTHON_MANUAL = "Python's language reference (by the Python Software Foundation)
 
 _PARTS = 10  # the last is held out
 _MOST_HELD_OUT_WINDOWS = 256
-_BYTES_PER_CHARACTER = 48  # while it is sorted into an alphabet
+_BYTES_PER_CHARACTER = 24  # while it is turned into numbers
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ def _in_windows(text: str, context: int, device: torch.device) -> Text:
         raise BadInput(
             f"it has {len(text):,} characters, and --context {context} needs {_PARTS * window:,}"
         )
-    points, numbers = np.unique(np.frombuffer(text.encode("utf-32-le"), "<u4"), return_inverse=True)
+    codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
+    occurs = np.bincount(codes) > 0
+    points, numbers = np.flatnonzero(occurs), (occurs.cumsum() - 1)[codes]
     if len(points) < 2:
         raise BadInput("it only repeats one character, so there is nothing to predict")
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sklearn.datasets
 import torch
+from sklearn.datasets import load_digits
 
 from manual_bp.errors import BadInput
 from manual_bp.training.data import load
@@ -38,6 +39,12 @@ def npz(tmp_path):
 
 def assert_same(data, expected):
     torch.testing.assert_close(vars(data), vars(expected))
+
+
+def test_the_digits_are_those_that_scikit_learn_loads(tmp_path):
+    x, y = load_digits(return_X_y=True)
+    np.savez(tmp_path / "digits.npz", x=x, y=y)
+    torch.testing.assert_close(vars(load("digits")), vars(load(str(tmp_path / "digits.npz"))))
 
 
 def test_digits_are_split_by_class_and_standardised():
