@@ -9,7 +9,7 @@ from manual_bp.watcher import compiled, sharding, units
 from manual_bp.watcher.collected import Collected
 from manual_bp.watcher.entries import GradScale, gather_entries
 from manual_bp.watcher.hooks import ForwardHook
-from manual_bp.watcher.modules import Owner, Selection
+from manual_bp.watcher.modules import COMPILED_CHILD, Owner, Selection
 from manual_bp.watcher.passes import is_reset
 from manual_bp.watcher.stacked import StackedLayers
 from manual_bp.watcher.tally import Binned, Tally
@@ -23,8 +23,9 @@ class Capture:
         self.selection = Selection(model, include)
         self.loss_scale = 1.0  # signals are divided by it
         self.after_signal: Callable[[], None] = lambda: None
+        self.after_compiled_call: Callable[[nn.Module], None] = lambda _: None
         self._signed = signed
-        self._hook = ForwardHook(lambda *seen: self.trace.add_output(*seen))
+        self._hook = ForwardHook(self._add_output)
         self._places: dict[int, int] = {}  # by module id, in the latest forward that was seen
         self._reached_by: dict[str, int]  # the id of the pass, by layer
         self._forget()
@@ -83,6 +84,11 @@ class Capture:
         for key in owners:
             place = places[key] = self._places.get(key, place)
         return [owners[key] for key in sorted(places, key=places.__getitem__)]
+
+    def _add_output(self, module: nn.Module, args: tuple, output: object) -> None:
+        if COMPILED_CHILD in module._modules:
+            self.after_compiled_call(module)
+        self.trace.add_output(module, args, output)
 
     def _add_signal(self, name: str, signal: Tensor) -> None:
         if self.listening:

@@ -9,8 +9,9 @@ from torch import nn
 
 # These hold parameters for the module above them, and are never called.
 _HOLDERS = (nn.ParameterList, nn.ParameterDict, nn.ModuleList, nn.ModuleDict)
+COMPILED_CHILD = "_orig_mod"  # what torch.compile's wrapper calls the module inside it
 # torch.compile and checkpoint_wrapper put these into every name below them.
-_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
+_WRAPPERS = (COMPILED_CHILD, "_checkpoint_wrapped_module")
 ROOT_NAME = "(model)"
 
 # Stacked layers' names, by the parameters that they have a slice of. None named means all.
@@ -106,5 +107,5 @@ def unwrap(model: nn.Module) -> nn.Module:
     """The model inside DistributedDataParallel or torch.compile."""
     if isinstance(model, nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    inner = dict(model.named_children()).get("_orig_mod")
+    inner = dict(model.named_children()).get(COMPILED_CHILD)
     return model if inner is None else unwrap(inner)

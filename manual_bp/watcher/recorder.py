@@ -8,7 +8,7 @@ from torch import nn
 from manual_bp.watcher import trend
 from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.log import Log
-from manual_bp.watcher.replay import LastCall
+from manual_bp.watcher.replay import Calls
 from manual_bp.watcher.schedule import next_logged
 from manual_bp.watcher.sentinel import Sentinel
 from manual_bp.watcher.snapshot import Snapshot
@@ -32,15 +32,16 @@ class Recorder:
         self._updates: Updates | None = None
         self._sentinel: Sentinel | None = None
         self._has_published = False
-        self._last_call = LastCall(model)
+        self._calls = Calls(model)
         self._steps = Steps(model, self)
         capture.after_signal = self._on_signal
+        capture.after_compiled_call = self._calls.follow
         capture.start()
 
     def close(self) -> None:
         self._steps.close()
         self._capture.close()
-        self._last_call.close()
+        self._calls.close()
         # The loop may have been interrupted inside the optimiser's step.
         if self._pending:
             self._publish(self._pending)
@@ -98,7 +99,7 @@ class Recorder:
                 self._log.write(snapshot, verdict)
 
     def _begin_step(self) -> None:
-        self._last_call.forget()
+        self._calls.forget()
         if self._step >= self._due:
             self._capture.start()
         elif self._capture.listening:
@@ -122,7 +123,7 @@ class Recorder:
     def _replay(self) -> None:
         if not self._capture.listening:
             self._capture.start()
-            self._last_call.replay()
+            self._calls.replay()
 
     def _is_non_finite(self) -> bool:
         return self.latest is not None and not _grads_are_finite(self.latest[0])

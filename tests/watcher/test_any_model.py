@@ -95,6 +95,18 @@ def test_memory_does_not_grow_with_steps(watch):
     assert kept < 300_000
 
 
+def test_forwards_without_a_step_do_not_pile_up(watch):
+    model = mlp(2)
+    watch(model, every=1000)
+    train(model, 2)
+    inputs = []
+    for _ in range(600):
+        x = batch().numpy().copy()
+        inputs.append(weakref.ref(x))
+        model(torch.from_numpy(x))
+    assert sum(x() is not None for x in inputs) < 300
+
+
 @pytest.mark.parametrize("shape", [(8, 16), (2, 4, 16)])
 def test_in_place_operations_leave_the_signal_as_it_is(watch, shape):
     x, found = torch.randn(shape), []

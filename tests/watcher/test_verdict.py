@@ -1,5 +1,6 @@
 """Healthy models are called healthy, and sick ones get the right kind and layer."""
 
+import copy
 import math
 
 import pytest
@@ -178,16 +179,34 @@ def test_watching_only_later_branches_cuts_nothing(watch):
     assert watcher.verdict().kind == "healthy"
 
 
-def test_a_nan_whose_forward_was_not_seen_blames_no_layer(watch):
+@pytest.mark.parametrize(("calls_the_model", "layer"), [(True, "0"), (False, None)])
+def test_a_nan_in_an_earlier_micro_batch_is_traced_if_it_was_seen(watch, calls_the_model, layer):
     model = mlp()
     optimiser = torch.optim.SGD(model.parameters(), 0.01)
     watcher = watch(model, every=1000)
     train(model, 2, optimiser)
-    for x in batch() * math.nan, batch():
-        loss_of(model, x).backward()
+    for x in batch() * math.nan, batch(), batch():
+        loss_of(model if calls_the_model else model.forward, x).backward()
     optimiser.step()
     verdict = watcher.verdict()
-    assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, None)
+    assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, layer)
+
+
+def test_a_nan_in_a_compiled_model_is_traced(watch):
+    torch.compiler.reset()
+    model = mlp(4)
+    watcher = watch(model, every=1000)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    train(compiled, 3)
+    model[4].bias.data[0] = math.nan
+    with torch.compiler.set_stance("fail_on_recompile"):
+        train(compiled, 2)
+    verdict = watcher.verdict()
+    assert (verdict.kind, verdict.layer) == ("non-finite", "4")
+    assert "step 3, going forward" in verdict.evidence
+    assert not copy.deepcopy(compiled)._forward_pre_hooks
+    watcher.close()
+    assert not compiled._forward_pre_hooks
 
 
 def test_trouble_that_training_brings_gets_advice_about_training(watch):
