@@ -1,7 +1,7 @@
 """Memory for the walk's large tensors, used again at every step.
 
 A GPU's allocator does this anyway. On a CPU a large block goes back to the system when it is
-freed, and getting it anew, page by page, takes a third of a deep stack's step.
+freed, and getting it anew, page by page, can take a third of a deep stack's step.
 """
 
 import math
@@ -19,7 +19,7 @@ _spare_blocks = WeakTensorKeyDictionary()
 def per_layer(w: Tensor, like: Tensor) -> Tensor:
     """Room for a tensor like this one for each layer of the weights `w`."""
     shape = len(w), *like.shape
-    if not like.is_cpu or like.dtype != torch.float32:
+    if not like.is_cpu or like.dtype != torch.float32 or torch.compiler.is_compiling():
         return like.new_empty(shape)
     size, spare = math.prod(shape), _spare_blocks.setdefault(w, [])
     spare.sort(key=len)

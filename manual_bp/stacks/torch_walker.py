@@ -23,26 +23,26 @@ class TorchWalker:
     through_: Callable[[Tensor, Tensor], Tensor] = Tensor.mul_  # a gradient, times that slope
 
     def forward(self, x: Tensor, w: Tensor, b: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        a, step = per_layer(w, x), _stretch(x)
+        a, stretch = per_layer(w, x), _stretch(x)
         # One small z serves every layer, so the products write to memory that is in the cache.
         z = x.clone(memory_format=torch.contiguous_format)
-        layers = zip(_each(a, step), _each(w.mT, step), _each(b, step), strict=True)
+        layers = zip(_each(a, stretch), _each(w.mT, stretch), _each(b, stretch), strict=True)
         if s is None:
             a_0, w_0, b_0 = next(layers)
             torch.addmm(b_0, a_0.copy_(x), w_0, out=z)
             for a_l, w_l, b_l in layers:
                 torch.addmm(b_l, self.activate(z, out=a_l), w_l, out=z)
         else:
-            for (a_l, w_l, b_l), s_l in zip(layers, _each(s, step), strict=True):
+            for (a_l, w_l, b_l), s_l in zip(layers, _each(s, stretch), strict=True):
                 z.addcmul_(torch.addmm(b_l, self.activate(z, out=a_l), w_l), s_l)
         # A copy, since torch 2.11 miscompiles a forward whose result was written in place.
         return z.clone(), a
 
     def backward(self, dy: Tensor, a: Tensor, w: Tensor, s: Tensor | None) -> tuple[Tensor, Tensor]:
-        g, dx, step = per_layer(w, dy), dy.new_empty(dy.shape), _stretch(dy)
-        signals = pairwise(chain(_each_backward(g, step), [dx]))
-        slopes = _each_backward(a, step, self.slope)
-        layers = zip(signals, _each_backward(w, step), slopes, strict=True)
+        g, dx, stretch = per_layer(w, dy), dy.new_empty(dy.shape), _stretch(dy)
+        signals = pairwise(chain(_each_backward(g, stretch), [dx]))
+        slopes = _each_backward(a, stretch, self.slope)
+        layers = zip(signals, _each_backward(w, stretch), slopes, strict=True)
         g[-1] = dy
         if s is None:
             for (g_l, leaving), w_l, slope in layers:
@@ -50,7 +50,7 @@ class TorchWalker:
                 if leaving is not dx:
                     self.through_(leaving, slope)
         else:
-            scales = _each_backward(s, step)
+            scales = _each_backward(s, stretch)
             for ((g_l, leaving), w_l, slope), s_l in zip(layers, scales, strict=True):
                 torch.addcmul(g_l, self.through_(g_l @ w_l, slope), s_l, out=leaving)
         return dx, g

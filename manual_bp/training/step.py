@@ -122,7 +122,7 @@ def _clip(grads: list[Tensor], largest: float) -> None:
 
 
 def _batches(examples: int, plan: Plan, device: torch.device) -> Iterator[Tensor]:
-    """Row numbers, from one shuffle after another. They are the same on every device."""
+    """Row numbers in a random order, which is the same on every device."""
     generator = torch.Generator().manual_seed(plan.seed)
     # Drawing ahead makes the copies to the device few.
     ahead = plan.batch * min(plan.steps, 1000)
@@ -132,5 +132,5 @@ def _batches(examples: int, plan: Plan, device: torch.device) -> Iterator[Tensor
         else:
             epochs = range(math.ceil(ahead / examples))
             order = torch.cat([torch.randperm(examples, generator=generator) for _ in epochs])
-        order = order[: plan.batch * min(plan.steps, len(order) // plan.batch)]
-        yield from order.to(device).split(plan.batch)
+        whole_batches = min(plan.steps, len(order) // plan.batch)
+        yield from order[: whole_batches * plan.batch].to(device).split(plan.batch)

@@ -48,4 +48,10 @@ def _inputs_since(first: Node, ends: Iterable[Node]) -> dict[Node, list]:
 def _adds_a_skip(node: Node, inputs: list) -> bool:
     if not node.name().startswith("AddBackward") or len(inputs) != 2:
         return False
-    return not any(isinstance(getattr(part, "variable", None), nn.Parameter) for part in inputs)
+    return not any(map(_is_a_parameter, inputs))
+
+
+def _is_a_parameter(node: Node | None) -> bool:
+    if node and node.name().startswith("ToCopyBackward"):  # autocast's cast
+        return _is_a_parameter(node.next_functions[0][0])
+    return isinstance(getattr(node, "variable", None), nn.Parameter)

@@ -73,7 +73,7 @@ class Capture:
             signals=sum(self._passes[-passes:], self.signals.take()),
             grads=grads.take(),
             peaks=units.output_peaks(trace.extremes) + trace.stacked_peaks,
-            saturated=trace.saturation.shares(),
+            saturated=units.saturated_shares(trace.saturation) + trace.stacked_saturated,
             bypassed=trace.bypassed(),
         )
 

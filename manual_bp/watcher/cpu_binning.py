@@ -30,7 +30,8 @@ Counts = tuple[int, int, list[int]]
 
 
 def applies(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.is_cpu and tensor.dtype is torch.float32
+    is_plain = type(tensor) is Tensor and not tensor._is_zerotensor()
+    return is_plain and tensor.is_cpu and tensor.dtype is torch.float32
 
 
 def histogram(tensor: Tensor, log10_floor: float) -> Histogram | None:
@@ -78,7 +79,7 @@ def _count_long(values: np.ndarray) -> Counts:
     pixels, picture = _scratch(values.size, threading.get_ident())
     _exponents(values, pixels[: values.size])
     bands = picture.histogram()
-    used = set(compress(_BYTES_OF_FOUR_BANDS, bands)) - {0}
+    used = set(compress(_BYTES_OF_FOUR_BANDS, bands)) - {0}  # the bytes that any band counted
     first, stop = min(used, default=1), max(used, default=0) + 1
     octaves = bands[first:stop]
     for band in 256, 512, 768:
@@ -93,7 +94,7 @@ def _exponents(values: np.ndarray, out: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def _scratch(size: int, thread: int) -> tuple[np.ndarray, Image.Image]:
-    """Bytes for this thread to fill, and a picture that shares their memory."""
+    """Bytes to fill, and a picture that shares their memory. Each `thread` gets its own."""
     width = math.ceil(size / 4)
     pixels = np.zeros(4 * width, np.uint8)
     return pixels, Image.frombuffer("RGBA", (width, 1), pixels, "raw", "RGBA", 0, 1)

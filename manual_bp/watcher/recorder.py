@@ -8,7 +8,7 @@ from torch import nn
 from manual_bp.watcher import trend
 from manual_bp.watcher.capture import Capture
 from manual_bp.watcher.log import Log
-from manual_bp.watcher.replay import Calls
+from manual_bp.watcher.replay import LastCall
 from manual_bp.watcher.schedule import next_logged
 from manual_bp.watcher.sentinel import Sentinel
 from manual_bp.watcher.snapshot import Snapshot
@@ -32,16 +32,16 @@ class Recorder:
         self._updates: Updates | None = None
         self._sentinel: Sentinel | None = None
         self._has_published = False
-        self._calls = Calls(model)
+        self._last_call = LastCall(model, self._is_spoilt)
         self._steps = Steps(model, self)
         capture.after_signal = self._on_signal
-        capture.after_compiled_call = self._calls.follow
+        capture.after_compiled_call = self._last_call.follow
         capture.start()
 
     def close(self) -> None:
         self._steps.close()
         self._capture.close()
-        self._calls.close()
+        self._last_call.close()
         # The loop may have been interrupted inside the optimiser's step.
         if self._pending:
             self._publish(self._pending)
@@ -52,7 +52,7 @@ class Recorder:
         self._capture.end_pass()
         if self._step >= self._due:
             self._read(passes, updated)
-        elif self._sentinel and self._sentinel.is_tripped():
+        elif self._is_spoilt():
             self._replay()
             self._read(passes, updated)
         if self._capture.listening and not self._steps.provisional:
@@ -99,7 +99,7 @@ class Recorder:
                 self._log.write(snapshot, verdict)
 
     def _begin_step(self) -> None:
-        self._calls.forget()
+        self._last_call.forget()
         if self._step >= self._due:
             self._capture.start()
         elif self._capture.listening:
@@ -123,7 +123,10 @@ class Recorder:
     def _replay(self) -> None:
         if not self._capture.listening:
             self._capture.start()
-            self._calls.replay()
+            self._last_call.replay()
+
+    def _is_spoilt(self) -> bool:
+        return self._sentinel is not None and self._sentinel.is_tripped()
 
     def _is_non_finite(self) -> bool:
         return self.latest is not None and not _grads_are_finite(self.latest[0])

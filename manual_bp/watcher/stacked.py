@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from manual_bp.watcher import units
+from manual_bp.watcher.batches import batch_size
+
 if TYPE_CHECKING:
     from manual_bp.watcher.capture import Capture
 
@@ -36,5 +39,11 @@ class StackedLayers:
 
     def add_activations(self, y: Tensor, activation: str) -> None:
         """Optional: the output of the "sigmoid" or "tanh" after each of the first layers."""
-        if self.listening:
-            self._capture.trace.saturation.add_stacked(self._names[: len(y)], y, activation)
+        if not self.listening or not y.numel():
+            return
+        at_once = max(1, batch_size(y) // y[0].numel())
+        for start in range(0, len(y), at_once):
+            some = y[start : start + at_once]
+            if found := units.saturation_of(some, activation, batch_dim=1):
+                names = self._names[start : start + len(some)]
+                self._capture.trace.stacked_saturated.append((names, found.shares()))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from manual_bp.watcher import binning, cpu_binning
-from manual_bp.watcher.batches import WaitingRoom, batch_size, is_small, pieces
+from manual_bp.watcher.batches import batch_size, is_small, pieces
 from manual_bp.watcher.snapshot import Histogram, SignedHistogram
 
 Poolable = TypeVar("Poolable", Histogram, SignedHistogram)
@@ -56,15 +56,20 @@ class Tally:
     def __init__(self, signed: bool = False) -> None:
         self._signed = signed
         self._binned = Binned()
-        self._waiting: WaitingRoom[float] = WaitingRoom()
+        self._waiting: dict[tuple, list[tuple[str, Tensor]]] = defaultdict(list)
+        self._waiting_values = 0
 
     def add(self, name: str, tensor: Tensor, scale: float = 1.0, copy: bool = True) -> None:
         """Count `tensor / scale`. Pass `copy=False` if it cannot change before `take`."""
         if tensor.layout is not torch.strided:
             self._add_sparse(name, tensor, scale)
         elif is_small(tensor):
-            self._waiting.add(name, tensor.detach().clone() if copy else tensor.detach(), scale)
-            if self._waiting.is_full:
+            # Small tensors wait for others of their shape, to share the launches.
+            tensor = tensor.detach()
+            group = self._waiting[tensor.shape, tensor.dtype, tensor.device, scale]
+            group.append((name, tensor.clone() if copy else tensor))
+            self._waiting_values += tensor.numel()
+            if self._waiting_values >= 2 * batch_size(tensor):
                 self._bin_waiting()
         elif found := self._at_once(tensor, scale):
             self._binned.ready.append((name, found))
@@ -73,6 +78,8 @@ class Tally:
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
         """Count the i-th of as many equal parts of `stacked / scale` under `names[i]`."""
+        if stacked._is_zerotensor():  # autograd's zeros, which have no memory to read
+            stacked = torch.zeros_like(stacked)
         stacked = binning.with_float64(stacked)
         stacked = stacked.abs() if stacked.is_complex() else stacked
         floor = binning.log10_floor(stacked.dtype) - math.log10(scale)
@@ -108,8 +115,11 @@ class Tally:
         return None
 
     def _bin_waiting(self) -> None:
-        for names, stacked, scale in self._waiting.empty():
-            self.add_stacked(names, stacked, scale)
+        waiting, self._waiting = self._waiting, defaultdict(list)
+        self._waiting_values = 0
+        for (*_, scale), group in waiting.items():
+            names, tensors = zip(*group, strict=True)
+            self.add_stacked(names, torch.stack(tensors), scale)
 
     def _add_sparse(self, name: str, tensor: Tensor, scale: float) -> None:
         values = tensor.detach().to_sparse_coo().coalesce().values()

@@ -19,8 +19,9 @@ class Trace:
 
     def __init__(self, selection: Selection, on_signal: Callable[[str, Tensor], None]) -> None:
         self.extremes: dict[str, tuple[Tensor, Tensor]] = {}  # of each layer's output
-        self.saturation = units.Saturation()
+        self.saturation: dict[str, units.Saturation] = {}  # of each layer's units
         self.stacked_peaks: units.Readings = []
+        self.stacked_saturated: units.Readings = []
         self._selection, self._on_signal = selection, on_signal
         self._ran: dict[int, None] = {}  # the modules' ids, as an ordered set
         self._reached: list[int] = []  # by the signals of compiled code
@@ -41,7 +42,9 @@ class Trace:
     def add_output(self, module: nn.Module, args: tuple, output: Any) -> None:
         key = id(module)
         if self._latest_layer and args and key in self.modules.leaves:
-            self.saturation.add(self._latest_layer, args[0])
+            saturation = units.saturation(args[0])
+            if saturation is not None:
+                self.saturation[self._latest_layer] = saturation
         if owner := self.modules.owners.get(key):
             self._ran[key] = None
             self._latest_layer = owner.last_layer

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from manual_bp.watcher.batches import WaitingRoom, batch_size, is_small
 from manual_bp.watcher.entries import UnitRows
 from manual_bp.watcher.snapshot import Histogram
 
@@ -15,45 +14,40 @@ from manual_bp.watcher.snapshot import Histogram
 Readings = list[tuple[list[str], Tensor]]
 
 _SATURATED = 0.95  # of the way to its bound, where tanh's slope is a tenth
-_RANGES = {"sigmoid": (0.5, 0.5), "tanh": (0.0, 1.0)}  # the middle, and from there to a bound
 
 
-class Saturation:
-    """The share of each layer's units that a sigmoid or tanh holds near a bound."""
+class Saturation(NamedTuple):
+    distances: Tensor  # of each unit from the middle of its range, summed over the batch
+    at_bound: float  # what that sum is for a unit that is always at a bound
 
-    def __init__(self) -> None:
-        self._readings: Readings = []
-        self._waiting: WaitingRoom[str] = WaitingRoom()
+    def shares(self) -> Tensor:
+        """Of saturated units, for layers that are stacked along dimension 0."""
+        return (self.distances.flatten(1) > _SATURATED * self.at_bound).float().mean(1)
 
-    def add(self, layer: str, y: Any) -> None:
-        """Test `y` if one of those made it: autograd's names find modules and functions alike."""
-        made_by = type(getattr(y, "grad_fn", None)).__name__.partition("Backward")[0].lower()
-        if made_by not in _RANGES or y.dim() < 2 or not y.numel():
-            return
-        if is_small(y):
-            # No copy is needed, as autograd too relies on y staying as it is.
-            self._waiting.add(layer, y.detach(), made_by)
-            if self._waiting.is_full:
-                self._test_waiting()
-        else:
-            self.add_stacked([layer], y[None], made_by)
 
-    def add_stacked(self, layers: list[str], y: Tensor, activation: str) -> None:
-        """`y` is (layers, batch, units...)."""
-        if activation in _RANGES and y.numel():
-            middle, reach = _RANGES[activation]
-            parts = y.detach().flatten(2).split(max(1, batch_size(y) // y[0].numel()))
-            distances = [(part - middle if middle else part).abs().mean(1) for part in parts]
-            saturated = torch.cat(distances) > _SATURATED * reach
-            self._readings.append((layers, saturated.float().mean(1)))
+def saturation(y: Any) -> Saturation | None:
+    """Test `y` if a sigmoid or tanh made it: autograd's names find modules and functions alike."""
+    made_by = type(getattr(y, "grad_fn", None)).__name__
+    return saturation_of(y, made_by.partition("Backward")[0].lower(), batch_dim=0)
 
-    def shares(self) -> Readings:
-        self._test_waiting()
-        return self._readings
 
-    def _test_waiting(self) -> None:
-        for layers, y, activation in self._waiting.empty():
-            self.add_stacked(layers, y, activation)
+def saturation_of(y: Tensor, activation: str, batch_dim: int) -> Saturation | None:
+    if activation not in ("sigmoid", "tanh") or y.is_nested or y.dim() < 2 or not y.numel():
+        return None
+    if activation == "tanh":
+        return Saturation(y.detach().abs().sum(batch_dim), y.shape[batch_dim])
+    return Saturation(y.detach().sub(0.5).abs_().sum(batch_dim), y.shape[batch_dim] / 2)
+
+
+def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
+    alike = defaultdict(list)
+    for name, (distances, at_bound) in saturations.items():
+        alike[distances.shape, distances.device, at_bound].append(name)
+    readings = []
+    for (*_, at_bound), names in alike.items():
+        distances = torch.stack([saturations[name].distances for name in names])
+        readings.append((names, Saturation(distances, at_bound).shares()))
+    return readings
 
 
 def output_peaks(extremes: dict[str, tuple[Tensor, Tensor]]) -> Readings:

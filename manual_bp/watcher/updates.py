@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from manual_bp.watcher import sharding
-from manual_bp.watcher.batches import WaitingRoom
+from manual_bp.watcher.binning import with_float64
 from manual_bp.watcher.collected import Collected
 
-# Outside this range, the squares in a norm underflow or overflow.
-_SMALLEST_NORM, _LARGEST_NORM = 1e-12, 1e19
+# Below this, the squares in a float32 norm may have underflowed.
+_SMALLEST_NORM = 1e-15
 
 
 class Updates:
@@ -21,19 +21,17 @@ class Updates:
     @torch.no_grad()
     def __init__(self, collected: Collected, updated: frozenset[int]) -> None:
         self._sharded = collected.sharded
-        self._weights: dict[str, Tensor] = {}
-        alike: WaitingRoom[None] = WaitingRoom()
+        alike: dict[tuple, dict[str, Tensor]] = defaultdict(dict)
         for entry in collected.entries:
             moving = [p for p in entry.parameters if id(p) in updated and p.grad is not None]
             part = sharding.local_part(max(moving, key=Tensor.numel)) if moving else None
-            if part is not None and not part.is_complex():
-                self._weights[entry.name] = part
-                alike.add(entry.name, part, None)
-        self._before = [(layers, stacked) for layers, stacked, _ in alike.empty()]
+            if part is not None and part.layout is torch.strided and not part.is_complex():
+                alike[part.shape, part.dtype, part.device][entry.name] = part
+        self._groups = [(group, torch.stack([*group.values()])) for group in alike.values()]
 
     @torch.no_grad()
     def ratios(self) -> dict[str, float]:
-        """A weight that is all zeros has none, nor one that has left all usual sizes."""
+        """A weight that is all zeros has none."""
         norms = list(self._take_norms())
         weights: dict[str, float] = defaultdict(float)
         updates: dict[str, float] = defaultdict(float)
@@ -41,21 +39,22 @@ class Updates:
             for layer, weight, update in shard:
                 weights[layer] = math.hypot(weights[layer], weight)
                 updates[layer] = math.hypot(updates[layer], update)
-        return {
-            layer: updates[layer] / weight
-            for layer, weight in weights.items()
-            if _SMALLEST_NORM < weight < _LARGEST_NORM
-        }
+        return {layer: updates[layer] / weight for layer, weight in weights.items() if weight > 0}
 
     def _take_norms(self) -> Iterator[tuple[str, float, float]]:
         """Each layer with the norms of its weight before the step, and of the update."""
-        for layers, before in self._before:
+        for group, before in self._groups:
             weights = _norms(before)
-            torch._foreach_sub_(before.unbind(), [self._weights[layer] for layer in layers])
-            yield from zip(layers, weights, _norms(before), strict=True)
+            torch._foreach_sub_(before.unbind(), [*group.values()])
+            yield from zip(group, weights, _norms(before), strict=True)
 
 
-def _norms(stacked: Tensor) -> list[float]:
-    precision = torch.float32 if stacked.itemsize < 4 else None
-    rows = stacked.reshape(len(stacked), -1)
-    return torch.linalg.vector_norm(rows, dim=1, dtype=precision).tolist()
+def _norms(stacked: Tensor, precision: torch.dtype = torch.float32) -> list[float]:
+    # Row by row first: one float32 sum over a large weight would be off by percents.
+    rows = stacked.flatten(2) if stacked.dim() > 2 else stacked.reshape(len(stacked), 1, -1)
+    precision = torch.promote_types(precision, stacked.dtype)
+    by_row = torch.linalg.vector_norm(rows, dim=2, dtype=precision)
+    norms = torch.linalg.vector_norm(by_row, dim=1).tolist()
+    if precision != torch.float64 and any(0 < n < _SMALLEST_NORM or n == math.inf for n in norms):
+        return _norms(with_float64(stacked), torch.float64)
+    return norms

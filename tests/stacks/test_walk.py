@@ -212,3 +212,14 @@ def test_a_dropped_stack_takes_its_spare_memory_along():
     left, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held - left > 2 * 50 * 512 * 64 * 4
+
+
+@pytest.mark.parametrize("name", ["tanh", "residual-scaled"])
+def test_the_walk_can_be_compiled(name):
+    torch.compiler.reset()
+    model, x = Stack(RECIPES[name], 4, 8, 8, 3, "walk"), torch.randn(4, 8)
+    compiled, eager = (
+        torch.autograd.grad(run(x).square().sum(), [*model.parameters()])
+        for run in (torch.compile(model, backend="aot_eager"), model)
+    )
+    torch.testing.assert_close(compiled, eager)

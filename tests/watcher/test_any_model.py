@@ -100,11 +100,37 @@ def test_forwards_without_a_step_do_not_pile_up(watch):
     watch(model, every=1000)
     train(model, 2)
     inputs = []
-    for _ in range(600):
+    for _ in range(5):
         x = batch().numpy().copy()
         inputs.append(weakref.ref(x))
         model(torch.from_numpy(x))
-    assert sum(x() is not None for x in inputs) < 300
+    assert [x() is not None for x in inputs] == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("rows", [2, 200, 2000])
+def test_the_zeros_that_autograd_makes_without_memory(watch, rows):
+    model = nn.Sequential(nn.Linear(8, 256))
+    watcher = watch(model)
+    model(torch.randn(rows, 8)).sgn().sum().backward()
+    assert layers(watcher)["0"].signal.zeros == rows * 256
+
+
+def test_a_sparse_parameter(watch):
+    model = nn.ParameterDict({"w": torch.eye(4).to_sparse()})
+    watcher = watch(model)
+    with pytest.warns(UserWarning, match="signals are missing"):
+        torch.sparse.mm(model["w"], torch.ones(4, 2)).sum().backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    assert grads(watcher)["w"].zeros == 12
+
+
+def test_nested_tensors(watch):
+    model = mlp()
+    watcher = watch(model)
+    x = torch.nested.nested_tensor([batch(rows=3), batch(rows=5)], layout=torch.jagged)
+    with pytest.warns(UserWarning, match="signals are missing"):
+        model(x).values().sum().backward()
+    assert counts(grads(watcher)["0.weight"]) == true_counts(model[0].weight.grad)
 
 
 @pytest.mark.parametrize("shape", [(8, 16), (2, 4, 16)])

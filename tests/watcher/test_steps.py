@@ -237,3 +237,15 @@ def test_update_ratio(watch, device):
     train(model, 1, torch.optim.Adam(model.parameters()), lambda _: batch().to(device))
     ratio = (model[2].weight - before).norm() / before.norm()
     assert layers(watcher)["2"].update_ratio == pytest.approx(ratio.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("width", "weight", "update"), [(4096, 0.1, 0.01), (4, 1e-20, 1e-21), (4, 1.0, 1e23)]
+)
+def test_update_ratio_of_unusual_sizes(watch, width, weight, update):
+    model = nn.Linear(width, width, bias=False)
+    nn.init.constant_(model.weight, weight)
+    watcher = watch(model)
+    model(torch.ones(1, width)).sum().backward()
+    torch.optim.SGD(model.parameters(), update).step()
+    assert watcher.snapshot().layers[0].update_ratio == pytest.approx(update / weight, rel=1e-3)

@@ -192,6 +192,16 @@ def test_a_nan_in_an_earlier_micro_batch_is_traced_if_it_was_seen(watch, calls_t
     assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, layer)
 
 
+def test_a_nan_that_was_not_trained_on_is_not_blamed(watch):
+    model = mlp()
+    watcher = watch(model, every=1000)
+    train(model, 2)
+    model(batch() * math.nan)
+    model[2].bias.data[0] = math.nan
+    train(model, 1)
+    assert watcher.verdict().layer == "2"
+
+
 def test_a_nan_in_a_compiled_model_is_traced(watch):
     torch.compiler.reset()
     model = mlp(4)
@@ -231,6 +241,18 @@ def test_units_that_are_all_off_are_dead(verdict_of):
     model[8].bias.data.fill_(1)
     verdict = verdict_of(model)
     assert (verdict.kind, verdict.layer) == ("dead", "6")
+
+
+def test_a_bias_under_autocast_is_no_skip(watch):
+    model = mlp(8, nn.ReLU)
+    for layer in model[::2]:
+        nn.init.constant_(layer.bias, -100 if layer is model[6] else 0.1)
+    watcher, x = watch(model), torch.randn(5, 6, 16)
+    with torch.autocast("cpu"):
+        for layer in model:
+            x = layer(x.transpose(0, 1))  # Linear then adds its bias apart
+    x.sum().backward()
+    assert (watcher.verdict().kind, watcher.verdict().layer) == ("dead", "6")
 
 
 def test_a_cut_before_residual_blocks_is_dead(verdict_of):
