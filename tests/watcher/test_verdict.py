@@ -241,6 +241,7 @@ def test_units_that_are_all_off_are_dead(verdict_of):
     model[8].bias.data.fill_(1)
     verdict = verdict_of(model)
     assert (verdict.kind, verdict.layer) == ("dead", "6")
+    assert not watcher.snapshot().bypassed
 
 
 def test_a_bias_under_autocast_is_no_skip(watch):
@@ -249,10 +250,11 @@ def test_a_bias_under_autocast_is_no_skip(watch):
         nn.init.constant_(layer.bias, -100 if layer is model[6] else 0.1)
     watcher, x = watch(model), torch.randn(5, 6, 16)
     with torch.autocast("cpu"):
-        for layer in model:
-            x = layer(x.transpose(0, 1))  # Linear then adds its bias apart
+        for linear in model[::2]:
+            x = linear(x.transpose(0, 1)).relu()  # on such an input, the bias is added apart
     x.sum().backward()
     assert (watcher.verdict().kind, watcher.verdict().layer) == ("dead", "6")
+    assert not watcher.snapshot().bypassed
 
 
 def test_a_cut_before_residual_blocks_is_dead(verdict_of):
