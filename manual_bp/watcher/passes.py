@@ -1,5 +1,6 @@
 """Backward passes, which are the steps where no optimiser owns the parameters."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,10 @@ from manual_bp.watcher.compiled import never_compiled
 
 _engine: Any = torch.autograd.Variable._execution_engine
 
+# A hook that was removed still costs its parameter a microsecond in every later pass. So while an
+# optimiser may yet turn up, only this many parameters get one.
+_SAMPLE = 64
+
 
 class Passes:
     """Calls `on_end` after each backward pass that reaches the model's parameters."""
@@ -25,9 +30,13 @@ class Passes:
         self._witness: RemovableHandle | None = None
         self._announced: int | None = None  # the id of the pass that is going to call back
 
-    def hook(self, model: nn.Module) -> None:
-        """Hook the parameters that are new since the last call."""
-        for parameter in model.parameters():
+    def hook(self, model: nn.Module, sample: bool) -> None:
+        """Hook the parameters, or a `sample` of them, that have no hook yet."""
+        parameters = list(model.parameters())
+        if sample and len(parameters) > _SAMPLE:
+            parameters = [p for p in parameters if p.requires_grad] or parameters
+            parameters = parameters[:: -math.ceil(len(parameters) / _SAMPLE)]
+        for parameter in parameters:
             if id(parameter) in self._handles or nn.parameter.is_lazy(parameter):
                 continue
             if parameter.is_floating_point() and not sharding.is_sharded(parameter):

@@ -1,7 +1,6 @@
 """Decide which steps to capture, and take each from the model to the log."""
 
 import warnings
-import weakref
 
 from torch import nn
 
@@ -24,7 +23,6 @@ class Recorder:
         self, model: nn.Module, capture: Capture, log: Log | None, every: int | None, start: int
     ) -> None:
         self.latest: tuple[Snapshot, Verdict] | None = None
-        self._model = weakref.ref(model)
         self._capture, self._log, self._every, self._start = capture, log, every, start
         self._step = self._due = 0  # counted from `start`
         self._held: list[tuple[Snapshot, Verdict]] = []
@@ -69,8 +67,7 @@ class Recorder:
             self._publish(snapshot)
             if self._step >= self._due:
                 self._due = next_logged(self._step, self._every)
-            if self._steps.passes and (model := self._model()) is not None:
-                self._steps.passes.hook(model)
+            self._steps.hook_parameters()
         self._step += 1
         if not self._steps.provisional:
             self._begin_step()

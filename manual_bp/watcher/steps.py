@@ -38,8 +38,8 @@ class Steps:
     def __init__(self, model: nn.Module, observer: Observer) -> None:
         self.provisional = True
         self.passes: Passes | None = Passes(self._after_pass)
-        self.passes.hook(model)
         self._model = weakref.ref(model)
+        self.hook_parameters()
         self._observer = observer
         self._accumulated = self._resets = 0
 
@@ -63,6 +63,11 @@ class Steps:
     def grad_scale(self, parameter: Tensor) -> float:
         """The factor still in this parameter's gradient. Fused optimisers get theirs scaled."""
         return 1.0 if id(parameter) in self._unscaled else self.loss_scale
+
+    def hook_parameters(self) -> None:
+        """Call again whenever the model may have gained some."""
+        if self.passes and (model := self._model()) is not None:
+            self.passes.hook(model, sample=self.provisional)
 
     def close(self) -> None:
         optimisers.unsubscribe(self)
@@ -121,6 +126,7 @@ class Steps:
                 or self._accumulated >= _PASSES_WITHOUT_OPTIMISER
             ):
                 self._settle(passes_are_steps=True)
+                self.hook_parameters()
         self._observer.gradients_ready(1, frozenset())
         self._observer.step_done()
 

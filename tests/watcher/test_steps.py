@@ -249,3 +249,12 @@ def test_update_ratio_of_unusual_sizes(watch, width, weight, update):
     model(torch.ones(1, width)).sum().backward()
     torch.optim.SGD(model.parameters(), update).step()
     assert watcher.snapshot().layers[0].update_ratio == pytest.approx(update / weight, rel=1e-3)
+
+
+def test_without_an_optimiser_a_pass_through_any_part_of_a_large_model_is_a_step(watch):
+    model = nn.ModuleList(nn.Linear(16, 1, bias=False) for _ in range(200))
+    watcher = watch(model, every=10)
+    for part in [model[-1]] * 3 + [*model[:18]]:
+        model.zero_grad()
+        part(batch()).sum().backward()
+    assert (watcher.verdict().step, [*layers(watcher)]) == (20, ["17"])

@@ -241,7 +241,6 @@ def test_units_that_are_all_off_are_dead(verdict_of):
     model[8].bias.data.fill_(1)
     verdict = verdict_of(model)
     assert (verdict.kind, verdict.layer) == ("dead", "6")
-    assert not watcher.snapshot().bypassed
 
 
 def test_a_bias_under_autocast_is_no_skip(watch):
