@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from manual_bp.watcher import cpu
+
 if not torch.cuda.is_available():
     # Triton then runs its kernels on the CPU. It reads this when it is first imported.
     os.environ["TRITON_INTERPRET"] = "1"
@@ -17,6 +19,13 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cpu_kernels():
+    """As in any long run. They would otherwise take over in the middle of some test."""
+    cpu.load_kernels_if_due(torch.empty(2**23))
+    assert cpu.kernels_for(torch.empty(1))
 
 
 @pytest.fixture(autouse=True)

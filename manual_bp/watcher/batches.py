@@ -18,9 +18,7 @@ def is_small(tensor: Tensor) -> bool:
 
 def pieces(names: Sequence[str], stacked: Tensor) -> Iterator[tuple[Sequence[str], Tensor]]:
     """With a row for each name: several short rows at once, or a long one in parts."""
-    if not stacked.numel():
-        return
-    rows = stacked.detach().reshape(len(names), -1)
+    rows = stacked.reshape(len(names), -1)
     batch = batch_size(rows)
     rows_at_once = max(1, batch // max(rows.shape[1], 256))
     for start in range(0, len(names), rows_at_once):

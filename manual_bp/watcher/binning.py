@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manual_bp.watcher.snapshot import DECADES_PER_OCTAVE, Histogram, SignedHistogram, used_spans
+from manual_bp.watcher import cpu
+from manual_bp.watcher.snapshot import DECADES_PER_OCTAVE, Histogram, SignedHistogram
 
 # The columns of a table of magnitudes. The octaves follow, from the dtype's smallest upward.
 _NORM, _ZEROS, _INFS, _NANS, _OCTAVES = range(5)
@@ -44,8 +45,20 @@ def bin_magnitudes(rows: Tensor) -> Tensor:
     columns.masked_fill_(rows == 0, _ZEROS)
     columns.masked_fill_(rows.isinf(), _INFS).masked_fill_(rows.isnan(), _NANS)
     table = _count(columns, _OCTAVES + len(span))
-    table[:, _NORM] = _log10_norms(rows)
+    table[:, _NORM] = log10_norms(rows)
     return table
+
+
+def bin_with_a_kernel(stacked: Tensor, rows: int) -> Tensor | None:
+    """The same table for as many equal parts of `stacked`, or None if no kernel can make it."""
+    cpu.load_kernels_if_due(stacked)
+    if kernels := cpu.kernels_for(stacked):
+        table = np.zeros((rows, kernels.COLUMNS))
+        kernels.bin_rows(cpu.as_array(stacked.contiguous()).reshape(rows, -1), table)
+        return torch.from_numpy(table)
+    if stacked.dtype == torch.float32 and can_fuse(stacked.device):
+        return bin_magnitudes_fused(stacked.reshape(rows, -1))
+    return None
 
 
 def bin_magnitudes_fused(rows: Tensor) -> Tensor:
@@ -80,12 +93,16 @@ def can_fuse(device: torch.device) -> bool:
 def read_magnitudes(table: np.ndarray, floor: float) -> list[Histogram]:
     narrow = table.shape[1] == _OCTAVES + len(octaves(torch.float32))
     lowest = octaves(torch.float32 if narrow else torch.float64).start
-    whole = table[:, _ZEROS:].astype(np.int64)
-    apart, counts = whole[:, : _OCTAVES - _ZEROS], whole[:, _OCTAVES - _ZEROS :]
-    columns = (*used_spans(counts), apart.tolist(), whole.sum(1).tolist(), table[:, _NORM].tolist())
+    # A step's tensors use few of the octaves, so leave out those below and above them all.
+    (low,), (high,) = _used_spans(table[:, _OCTAVES:].sum(0, keepdims=True))
+    counts = table[:, _OCTAVES + low : _OCTAVES + max(high, 1)].astype(np.int64)
+    lowest += low
+    apart = table[:, _ZEROS:_OCTAVES].astype(np.int64)
+    sizes, norms = (counts.sum(1) + apart.sum(1)).tolist(), table[:, _NORM].tolist()
+    columns = counts, *_used_spans(counts), apart.tolist(), sizes, norms
     return [
         Histogram(lowest + start, row[start:stop].tolist(), zeros, infs, nans, size, norm, floor)
-        for row, start, stop, (zeros, infs, nans), size, norm in zip(counts, *columns, strict=True)
+        for row, start, stop, (zeros, infs, nans), size, norm in zip(*columns, strict=True)
     ]
 
 
@@ -108,11 +125,18 @@ def read_signed(table: np.ndarray) -> list[SignedHistogram]:
     return [SignedHistogram(octave, counts) for octave, *counts in table.astype(np.int64).tolist()]
 
 
-def _log10_norms(rows: Tensor) -> Tensor:
+def log10_norms(rows: Tensor) -> Tensor:
     """Each row's Euclidean norm. Squares overflow long before the values do, so scale first."""
     peaks = rows.abs().amax(1).clamp_min(torch.finfo(rows.dtype).tiny)
     norms = torch.linalg.vector_norm(rows / peaks[:, None], dim=1)
     return norms.double().log10() + peaks.double().log10()
+
+
+def _used_spans(counts: np.ndarray) -> tuple[list[int], list[int]]:
+    """Where each row's buckets that are not empty start and stop. Both are 0 if it has none."""
+    used = counts > 0
+    stops = (used.shape[1] - used[:, ::-1].argmax(1)) * used.any(1)
+    return used.argmax(1).tolist(), stops.tolist()
 
 
 def _count(columns: Tensor, width: int) -> Tensor:

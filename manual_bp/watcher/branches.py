@@ -20,16 +20,13 @@ def bypassed_layers(outputs: dict[str, Node], later: Iterable[Node]) -> list[str
         return []
     first = next(iter(outputs.values()))
     inputs = _inputs_since(first, later)
-    # Of each node that the first layer leads to, the nodes on the way there.
-    ways = {first: {first}}
-    longest: set[Node] = set()
+    reached, branch_ends = {first}, []
     for node in sorted(inputs, key=lambda node: node._sequence_nr()):
-        branches = [ways[source] for source in inputs[node] if source in ways]
-        if branches:
-            ways[node] = {node}.union(*branches)
-        if len(branches) == 1 and _adds_a_skip(node, inputs[node]):
-            longest = max(longest, branches[0], key=len)
-    branch = _inputs_since(first, longest)
+        if from_first := [source for source in inputs[node] if source in reached]:
+            reached.add(node)
+            if len(from_first) == 1 and _adds_a_skip(node, inputs[node]):
+                branch_ends += from_first
+    branch = _inputs_since(first, branch_ends)
     return [name for name, node in outputs.items() if node in branch]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from manual_bp.watcher import compiled, sharding, units
+from manual_bp.watcher import compiled, sharding
 from manual_bp.watcher.collected import Collected
 from manual_bp.watcher.entries import GradScale, gather_entries
 from manual_bp.watcher.hooks import ForwardHook
@@ -72,8 +72,8 @@ class Capture:
             parameters=[parameter for entry in entries for parameter in entry.parameters],
             signals=sum(self._passes[-passes:], self.signals.take()),
             grads=grads.take(),
-            peaks=units.output_peaks(trace.extremes) + trace.stacked_peaks,
-            saturated=units.saturated_shares(trace.saturation) + trace.stacked_saturated,
+            peaks=[*trace.peaks.readings(), *trace.stacked_peaks],
+            saturated=[*trace.saturation.readings(), *trace.stacked_saturated],
             bypassed=trace.bypassed(),
         )
 

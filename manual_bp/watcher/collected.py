@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from manual_bp.watcher import sharding, tally, units
+from manual_bp.watcher import readings, sharding, tally, units
 from manual_bp.watcher.entries import Entry
 from manual_bp.watcher.snapshot import Layer, Snapshot
 from manual_bp.watcher.tally import Binned
@@ -18,8 +18,8 @@ class Collected:
     parameters: list[Tensor]  # of all layers, watched or not, in order of execution
     signals: Binned
     grads: Binned
-    peaks: units.Readings
-    saturated: units.Readings
+    peaks: readings.Readings
+    saturated: readings.Readings
     bypassed: list[str]
 
     @cached_property
@@ -39,7 +39,7 @@ class Collected:
             signed = tally.pool(pair for share in all_signed for pair in share.items())
             dead = sum(all_dead, Counter())
         signals = self.signals.magnitudes()
-        peaks, saturated = units.read(self.peaks), units.read(self.saturated)
+        peaks, saturated = readings.read(self.peaks), readings.read(self.saturated)
 
         layers = []
         for entry in self.entries:

@@ -1,7 +1,7 @@
 """The one forward hook, and the tensors in a module's output that it listens to."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -51,22 +51,21 @@ class ForwardHook:
 
 def is_transformed() -> bool:
     """Under vmap, torch.func or a TorchScript trace, tensors are not what they seem."""
-    return torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+    return torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
 
 
-def float_tensors(output: Any) -> Iterator[Tensor]:
+def float_tensors(output: Any) -> list[Tensor]:
     """The tensors in an output, however it nests them."""
     if isinstance(output, Tensor):
-        if (output.is_floating_point() or output.is_complex()) and not output.is_nested:
-            yield output
-        return
-    if isinstance(output, Mapping):
-        output = list(output.values())
-    elif is_dataclass(output):
-        output = [getattr(output, field.name) for field in fields(output)]
+        is_float = output.is_floating_point() or output.is_complex()
+        return [output] if is_float and not output.is_nested else []
     if isinstance(output, tuple | list):
-        for part in output:
-            yield from float_tensors(part)
+        return [tensor for part in output if part is not None for tensor in float_tensors(part)]
+    if isinstance(output, Mapping):
+        return float_tensors([*output.values()])
+    if is_dataclass(output):
+        return float_tensors([getattr(output, field.name) for field in fields(output)])
+    return []
 
 
 def hookable(output: Tensor) -> Tensor:

@@ -32,8 +32,8 @@ class Owner:
     @property
     def last_layer(self) -> str | None:
         """The name of the watched layer whose output is this module's."""
-        for names in reversed(self.stacked.values()):
-            return names[-1]
+        if self.stacked:
+            return [*self.stacked.values()][-1][-1]
         return self.name if self.is_watched else None
 
     def parameters(self) -> Iterator[tuple[str, nn.Parameter]]:

@@ -78,8 +78,15 @@ class LastCall:
             return
         device = "cuda" if torch.cuda.is_initialized() else "cpu"
         precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        args, kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs))
-        self._call = args, kwargs, device, precision
+        kwargs = {name: _detached(value) for name, value in kwargs.items()}
+        self._call = tuple(map(_detached, args)), kwargs, device, precision
+
+
+def _detached(value: Any) -> Any:
+    # This runs at every step, and walking even the smallest tree takes 50 microseconds.
+    if isinstance(value, Tensor):
+        return value.detach()
+    return tree_map_only(Tensor, Tensor.detach, value)
 
 
 def _without_watchers(hooks: Any) -> tuple:

@@ -126,12 +126,5 @@ class Snapshot:
     signed: dict[str, SignedHistogram] = field(default_factory=dict)  # by tag
 
 
-def used_spans(counts: np.ndarray) -> tuple[list[int], list[int]]:
-    """Where each row's buckets that are not empty start and stop. Both are 0 if it has none."""
-    used = counts > 0
-    stops = (counts.shape[1] - used[:, ::-1].argmax(1)) * used.any(1)
-    return used.argmax(1).tolist(), stops.tolist()
-
-
 def _finite_or_none(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None

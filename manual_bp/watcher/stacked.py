@@ -39,11 +39,11 @@ class StackedLayers:
 
     def add_activations(self, y: Tensor, activation: str) -> None:
         """Optional: the output of the "sigmoid" or "tanh" after each of the first layers."""
-        if not self.listening or not y.numel():
+        if not self.listening or activation not in units.RANGES or not y.numel():
             return
         at_once = max(1, batch_size(y) // y[0].numel())
         for start in range(0, len(y), at_once):
             some = y[start : start + at_once]
-            if found := units.saturation_of(some, activation, batch_dim=1):
-                names = self._names[start : start + len(some)]
-                self._capture.trace.stacked_saturated.append((names, found.shares()))
+            shares = units.saturated_shares(units.distances(some, activation, batch_dim=1))
+            names = self._names[start : start + len(some)]
+            self._capture.trace.stacked_saturated.append((names, shares))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from manual_bp.watcher import binning, cpu_binning
+from manual_bp.watcher import binning, cpu
 from manual_bp.watcher.batches import batch_size, is_small, pieces
 from manual_bp.watcher.snapshot import Histogram, SignedHistogram
 
@@ -56,6 +56,7 @@ class Tally:
     def __init__(self, signed: bool = False) -> None:
         self._signed = signed
         self._binned = Binned()
+        self._lines: list[tuple[str, np.ndarray]] = []  # from the CPU's kernel
         self._waiting: dict[tuple, list[tuple[str, Tensor]]] = defaultdict(list)
         self._waiting_values = 0
 
@@ -63,6 +64,10 @@ class Tally:
         """Count `tensor / scale`. Pass `copy=False` if it cannot change before `take`."""
         if tensor.layout is not torch.strided:
             self._add_sparse(name, tensor, scale)
+        elif scale == 1 and not self._signed and (kernels := cpu.kernels_for(tensor)):
+            line = np.zeros(kernels.COLUMNS)
+            kernels.bin_values(cpu.as_array(tensor).ravel("K"), line)
+            self._lines.append((name, line))
         elif is_small(tensor):
             # Small tensors wait for others of their shape, to share the launches.
             tensor = tensor.detach()
@@ -71,48 +76,42 @@ class Tally:
             self._waiting_values += tensor.numel()
             if self._waiting_values >= 2 * batch_size(tensor):
                 self._bin_waiting()
-        elif found := self._at_once(tensor, scale):
-            self._binned.ready.append((name, found))
         else:
             self.add_stacked([name], tensor, scale)
 
     def add_stacked(self, names: Sequence[str], stacked: Tensor, scale: float = 1.0) -> None:
         """Count the i-th of as many equal parts of `stacked / scale` under `names[i]`."""
+        if not stacked.numel():
+            return
         if stacked._is_zerotensor():  # autograd's zeros, which have no memory to read
             stacked = torch.zeros_like(stacked)
-        stacked = binning.with_float64(stacked)
+        stacked = binning.with_float64(stacked.detach())
         stacked = stacked.abs() if stacked.is_complex() else stacked
         floor = binning.log10_floor(stacked.dtype) - math.log10(scale)
         if stacked.itemsize < 4:
-            stacked = stacked.detach().float()
+            stacked = stacked.float()
         if scale != 1:
-            stacked = stacked.detach() / scale
+            stacked = stacked / scale
 
         if self._signed:
             for some, rows in pieces(names, stacked):
                 self._binned.signed_tables.append(Table(some, binning.bin_signed(rows), floor))
-        if stacked.dtype == torch.float32 and stacked.numel() and binning.can_fuse(stacked.device):
-            lines = binning.bin_magnitudes_fused(stacked.detach().reshape(len(names), -1))
+        if (lines := binning.bin_with_a_kernel(stacked, len(names))) is not None:
             self._binned.tables.append(Table(names, lines, floor))
-            return
-        for some, rows in pieces(names, stacked):
-            if cpu_binning.applies(rows) and (found := cpu_binning.histograms(rows, floor)):
-                self._binned.ready += zip(some, found, strict=True)
-            else:
+        else:
+            for some, rows in pieces(names, stacked):
                 self._binned.tables.append(Table(some, binning.bin_magnitudes(rows), floor))
 
     def take(self) -> Binned:
         """Bin whatever still waits, and hand everything over."""
         self._bin_waiting()
-        binned, self._binned = self._binned, Binned()
+        if self._lines:
+            names, lines = zip(*self._lines, strict=True)
+            floor = binning.log10_floor(torch.float32)
+            found = binning.read_magnitudes(np.array(lines), floor)
+            self._binned.ready += zip(names, found, strict=True)
+        binned, self._binned, self._lines = self._binned, Binned(), []
         return binned
-
-    def _at_once(self, tensor: Tensor, scale: float) -> Histogram | None:
-        """The usual case on a CPU, which needs none of `add_stacked`'s preparation."""
-        as_it_is = scale == 1 and not self._signed and tensor.numel() <= batch_size(tensor)
-        if as_it_is and cpu_binning.applies(tensor):
-            return cpu_binning.histogram(tensor, binning.log10_floor(tensor.dtype))
-        return None
 
     def _bin_waiting(self) -> None:
         waiting, self._waiting = self._waiting, defaultdict(list)

@@ -18,10 +18,10 @@ class Trace:
     """Also arranges for `on_signal` to get each watched layer's name and signal."""
 
     def __init__(self, selection: Selection, on_signal: Callable[[str, Tensor], None]) -> None:
-        self.extremes: dict[str, tuple[Tensor, Tensor]] = {}  # of each layer's output
-        self.saturation: dict[str, units.Saturation] = {}  # of each layer's units
-        self.stacked_peaks: units.Readings = []
-        self.stacked_saturated: units.Readings = []
+        self.peaks = units.Peaks()
+        self.saturation = units.Saturation()
+        self.stacked_peaks: list[tuple[list[str], Tensor]] = []
+        self.stacked_saturated: list[tuple[list[str], Tensor]] = []
         self._selection, self._on_signal = selection, on_signal
         self._ran: dict[int, None] = {}  # the modules' ids, as an ordered set
         self._reached: list[int] = []  # by the signals of compiled code
@@ -42,9 +42,7 @@ class Trace:
     def add_output(self, module: nn.Module, args: tuple, output: Any) -> None:
         key = id(module)
         if self._latest_layer and args and key in self.modules.leaves:
-            saturation = units.saturation(args[0])
-            if saturation is not None:
-                self.saturation[self._latest_layer] = saturation
+            self.saturation.add(self._latest_layer, args[0])
         if owner := self.modules.owners.get(key):
             self._ran[key] = None
             self._latest_layer = owner.last_layer
@@ -72,12 +70,8 @@ class Trace:
         hooked = hookable(output)
         if node := hooked.grad_fn:
             node.register_prehook(partial(_pass_on, self._on_signal, name, hooked.output_nr))
-        plain = type(output) is Tensor and output.layout == torch.strided
-        if plain and torch.is_grad_enabled() and output.is_floating_point() and output.numel():
-            low, high = output.detach().aminmax()
-            if earlier := self.extremes.get(name):
-                low, high = low.minimum(earlier[0]), high.maximum(earlier[1])
-            self.extremes[name] = low, high
+        if torch.is_grad_enabled() and output.layout is torch.strided:
+            self.peaks.add(name, output)
 
     def _note_node(self, key: int, owner: Owner | None, output: Any) -> None:
         if node := next((hookable(tensor).grad_fn for tensor in float_tensors(output)), None):

@@ -1,65 +1,83 @@
 """A layer's units: how large are their outputs, are they saturated, are they dead?"""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
 from torch import Tensor
 
+from manual_bp.watcher import cpu
 from manual_bp.watcher.entries import UnitRows
+from manual_bp.watcher.readings import Readings, larger, on_the_host, read, stack
 from manual_bp.watcher.snapshot import Histogram
 
-# Layers' names with a value for each, still on the device.
-Readings = list[tuple[list[str], Tensor]]
-
+RANGES = {"sigmoid": (0.5, 0.5), "tanh": (0.0, 1.0)}  # the middle, and how far a bound is from it
 _SATURATED = 0.95  # of the way to its bound, where tanh's slope is a tenth
+_MOST_FOR_ONE_CORE = 2**16  # torch reads more values quicker, on the cores that made them
 
 
-class Saturation(NamedTuple):
-    distances: Tensor  # of each unit from the middle of its range, summed over the batch
-    at_bound: float  # what that sum is for a unit that is always at a bound
+class Saturation:
+    """The share of each layer's units that a sigmoid or tanh holds near a bound."""
 
-    def shares(self) -> Tensor:
-        """Of saturated units, for layers that are stacked along dimension 0."""
-        return (self.distances.flatten(1) > _SATURATED * self.at_bound).float().mean(1)
+    def __init__(self) -> None:
+        self._shares: dict[str, float] = {}
+        self._distances: dict[str, Tensor] = {}  # their shares are taken together, to save launches
 
+    def add(self, layer: str, y: Any) -> None:
+        """`y` is whatever was passed on after the layer. Autograd knows what made it."""
+        activation = type(getattr(y, "grad_fn", None)).__name__.partition("Backward")[0].lower()
+        if activation not in RANGES or y.is_nested or y.dim() < 2 or not y.numel():
+            return
+        if (kernels := cpu.kernels_for(y)) and y.is_contiguous():
+            rows, (middle, reach) = cpu.as_array(y).reshape(y.shape[0], -1), RANGES[activation]
+            self._shares[layer] = kernels.share_of_far_columns(rows, middle, _SATURATED * reach)
+        else:
+            self._distances[layer] = distances(y, activation, batch_dim=0)
 
-def saturation(y: Any) -> Saturation | None:
-    """Test `y` if a sigmoid or tanh made it: autograd's names find modules and functions alike."""
-    made_by = type(getattr(y, "grad_fn", None)).__name__
-    return saturation_of(y, made_by.partition("Backward")[0].lower(), batch_dim=0)
-
-
-def saturation_of(y: Tensor, activation: str, batch_dim: int) -> Saturation | None:
-    if activation not in ("sigmoid", "tanh") or y.is_nested or y.dim() < 2 or not y.numel():
-        return None
-    if activation == "tanh":
-        return Saturation(y.detach().abs().sum(batch_dim), y.shape[batch_dim])
-    return Saturation(y.detach().sub(0.5).abs_().sum(batch_dim), y.shape[batch_dim] / 2)
-
-
-def saturated_shares(saturations: dict[str, Saturation]) -> Readings:
-    alike = defaultdict(list)
-    for name, (distances, at_bound) in saturations.items():
-        alike[distances.shape, distances.device, at_bound].append(name)
-    readings = []
-    for (*_, at_bound), names in alike.items():
-        distances = torch.stack([saturations[name].distances for name in names])
-        readings.append((names, Saturation(distances, at_bound).shares()))
-    return readings
+    def readings(self) -> Readings:
+        shares = [(names, saturated_shares(some)) for names, some in stack(self._distances)]
+        return [*shares, on_the_host(self._shares)]
 
 
-def output_peaks(extremes: dict[str, tuple[Tensor, Tensor]]) -> Readings:
-    """Each output's largest magnitude, from its lowest and highest value. NaN stays NaN."""
-    by_device = defaultdict(list)
-    for name, (low, _) in extremes.items():
-        by_device[low.device].append(name)
-    readings = []
-    for names in by_device.values():
-        ends = torch.stack([end for name in names for end in extremes[name]])
-        readings.append((names, ends.view(-1, 2).abs().amax(1)))
-    return readings
+def distances(y: Tensor, activation: str, batch_dim: int) -> Tensor:
+    """Each unit's mean distance from the middle of its range, where 1 is at a bound."""
+    middle, reach = RANGES[activation]
+    if (middle, reach) == (0, 1):
+        return y.detach().abs().mean(batch_dim)
+    return y.detach().sub(middle).abs_().mean(batch_dim) / reach
+
+
+def saturated_shares(distances: Tensor) -> Tensor:
+    """For layers that are stacked along dimension 0."""
+    return (distances.flatten(1) > _SATURATED).float().mean(1)
+
+
+class Peaks:
+    """The largest magnitude in each layer's outputs. NaN stays NaN."""
+
+    def __init__(self) -> None:
+        self._peaks: dict[str, float] = {}
+        self._lows: dict[str, Tensor] = {}
+        self._highs: dict[str, Tensor] = {}
+
+    def add(self, layer: str, output: Tensor) -> None:
+        if type(output) is not Tensor or not output.is_floating_point() or not output.numel():
+            return
+        if kernels := cpu.kernels_for(output):
+            if output.numel() <= _MOST_FOR_ONE_CORE:
+                peak = kernels.peak(cpu.as_array(output).ravel("K"))
+            else:
+                peak = max(abs(end.item()) for end in output.detach().aminmax())
+            self._peaks[layer] = larger(peak, self._peaks.get(layer, 0))
+        else:
+            low, high = output.detach().aminmax()
+            if layer in self._lows:
+                low, high = low.minimum(self._lows[layer]), high.maximum(self._highs[layer])
+            self._lows[layer], self._highs[layer] = low, high
+
+    def readings(self) -> Readings:
+        ends = zip(stack(self._lows), stack(self._highs), strict=True)
+        peaks = [(names, low.abs().maximum(high.abs())) for (names, low), (_, high) in ends]
+        return [*peaks, on_the_host(self._peaks)]
 
 
 def count_dead(
@@ -67,22 +85,10 @@ def count_dead(
 ) -> dict[str, int]:
     """A unit is dead if its weights get no gradient from the whole batch."""
     # The histograms rule most layers out, so that their gradients need no second look.
-    suspects = [
-        (layer, rows.grad.detach().flatten(1))
+    dead = {
+        layer: (rows.grad.detach().flatten(1).abs().sum(1) == 0).sum()
         for layer, rows in layers.items()
         if rows.grad is not None
         and histograms[rows.name].zeros * rows.grad.shape[0] >= histograms[rows.name].size
-    ]
-    by_device = defaultdict(list)
-    for layer, grad in suspects:
-        by_device[grad.device].append((layer, (grad.abs().sum(1) == 0).sum()))
-    pairs = (zip(*group, strict=True) for group in by_device.values())
-    return read([(list(names), torch.stack(counts)) for names, counts in pairs])
-
-
-def read(readings: Readings) -> dict[str, Any]:
-    return {
-        name: value
-        for names, values in readings
-        for name, value in zip(names, values.tolist(), strict=True)
     }
+    return read(stack(dead))

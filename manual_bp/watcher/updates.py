@@ -3,16 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from manual_bp.watcher import sharding
-from manual_bp.watcher.binning import with_float64
+from manual_bp.watcher import binning, cpu, sharding
+from manual_bp.watcher.batches import pieces
 from manual_bp.watcher.collected import Collected
 
-# Below this, the squares in a float32 norm may have underflowed.
-_SMALLEST_NORM = 1e-15
+# A layer's name with the norms of a part of its weight before the step, and of that part's update.
+Norms = Iterator[tuple[str, float, float]]
 
 
 class Updates:
@@ -21,18 +22,23 @@ class Updates:
     @torch.no_grad()
     def __init__(self, collected: Collected, updated: frozenset[int]) -> None:
         self._sharded = collected.sharded
+        self._copies: list[_Copy | _StackedCopy] = []
         alike: dict[tuple, dict[str, Tensor]] = defaultdict(dict)
         for entry in collected.entries:
             moving = [p for p in entry.parameters if id(p) in updated and p.grad is not None]
             part = sharding.local_part(max(moving, key=Tensor.numel)) if moving else None
-            if part is not None and part.layout is torch.strided and not part.is_complex():
+            if part is None or part.layout is not torch.strided or part.is_complex():
+                continue
+            if kernels := cpu.kernels_for(part):
+                self._copies.append(_Copy(entry.name, part, kernels))
+            else:
                 alike[part.shape, part.dtype, part.device][entry.name] = part
-        self._groups = [(group, torch.stack([*group.values()])) for group in alike.values()]
+        self._copies += map(_StackedCopy, alike.values())
 
     @torch.no_grad()
     def ratios(self) -> dict[str, float]:
         """A weight that is all zeros has none."""
-        norms = list(self._take_norms())
+        norms = [part for copy in self._copies for part in copy.norms()]
         weights: dict[str, float] = defaultdict(float)
         updates: dict[str, float] = defaultdict(float)
         for shard in sharding.gather(norms) if self._sharded else [norms]:
@@ -41,20 +47,37 @@ class Updates:
                 updates[layer] = math.hypot(updates[layer], update)
         return {layer: updates[layer] / weight for layer, weight in weights.items() if weight > 0}
 
-    def _take_norms(self) -> Iterator[tuple[str, float, float]]:
-        """Each layer with the norms of its weight before the step, and of the update."""
-        for group, before in self._groups:
-            weights = _norms(before)
-            torch._foreach_sub_(before.unbind(), [*group.values()])
-            yield from zip(group, weights, _norms(before), strict=True)
+
+class _Copy:
+    """One weight, for the CPU's kernel."""
+
+    def __init__(self, name: str, weight: Tensor, kernels: ModuleType) -> None:
+        self._name, self._weight, self._kernels = name, weight, kernels
+        self._before = cpu.as_array(weight).flatten()
+
+    def norms(self) -> Norms:
+        after = cpu.as_array(self._weight).ravel()
+        weight, update = self._kernels.norm_and_distance(self._before, after)
+        yield self._name, weight, update
 
 
-def _norms(stacked: Tensor, precision: torch.dtype = torch.float32) -> list[float]:
-    # Row by row first: one float32 sum over a large weight would be off by percents.
-    rows = stacked.flatten(2) if stacked.dim() > 2 else stacked.reshape(len(stacked), 1, -1)
-    precision = torch.promote_types(precision, stacked.dtype)
-    by_row = torch.linalg.vector_norm(rows, dim=2, dtype=precision)
-    norms = torch.linalg.vector_norm(by_row, dim=1).tolist()
-    if precision != torch.float64 and any(0 < n < _SMALLEST_NORM or n == math.inf for n in norms):
-        return _norms(with_float64(stacked), torch.float64)
-    return norms
+class _StackedCopy:
+    """Weights of one shape, which share torch's launches."""
+
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        self._weights, self._before = weights, torch.stack([*weights.values()])
+
+    def norms(self) -> Norms:
+        names, weights = self._take_norms()
+        torch._foreach_sub_(self._before.unbind(), [*self._weights.values()])
+        _, updates = self._take_norms()
+        return zip(names, weights.tolist(), updates.tolist(), strict=True)
+
+    def _take_norms(self) -> tuple[list[str], Tensor]:
+        # In pieces: one float32 sum over a large weight would be off by percents.
+        names: list[str] = []
+        log10_norms = []
+        for some, rows in pieces([*self._weights], binning.with_float64(self._before)):
+            names += some
+            log10_norms.append(binning.log10_norms(rows.float() if rows.itemsize < 4 else rows))
+        return names, 10 ** torch.cat(log10_norms)

@@ -4,7 +4,7 @@ Tags sort by name and only the first two groups start open, hence their numbers.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -28,14 +28,11 @@ _ANCHOR_WEIGHT = 1e-9
 
 def write_step(values: Values, snapshot: Snapshot, verdict: Verdict) -> None:
     """The cards that run over training: a histogram per tensor, and the totals."""
-    histograms = {}
-    for layer in snapshot.layers:
-        if layer.signal:
-            histograms[f"signal/{layer.name}"] = layer.signal
-        for name, grad in layer.grads.items():
-            histograms[f"grad/{name}"] = grad
-    for tag, histogram in histograms.items():
-        values.histogram(tag, _edges(histogram), histogram.counts)
+    zeros = infs = nans = size = 0
+    for tag, part in _tagged(snapshot):
+        values.histogram(tag, _edges(part), part.counts)
+        zeros, infs, nans = zeros + part.zeros, infs + part.infs, nans + part.nans
+        size += part.size
 
     for tag, signed in snapshot.signed.items():
         if (used := np.flatnonzero(signed.counts)).size:
@@ -46,11 +43,9 @@ def write_step(values: Values, snapshot: Snapshot, verdict: Verdict) -> None:
 
     if verdict.gain is not None:
         values.scalar(f"{TRAINING_GROUP}/gain per layer", verdict.gain)
-    parts = histograms.values()
-    zeros, size = sum(part.zeros for part in parts), sum(part.size for part in parts)
     values.scalar(f"{TRAINING_GROUP}/share of zeros", zeros / size)
-    values.scalar(f"{TRAINING_GROUP}/count of NaN", sum(part.nans for part in parts))
-    values.scalar(f"{TRAINING_GROUP}/count of inf", sum(part.infs for part in parts))
+    values.scalar(f"{TRAINING_GROUP}/count of NaN", nans)
+    values.scalar(f"{TRAINING_GROUP}/count of inf", infs)
 
 
 def write_depth(events: EventFile, snapshot: Snapshot, group: str) -> None:
@@ -85,6 +80,14 @@ _UNIT_CURVES: dict[str, Callable[[Layer], float | None]] = {
         math.log10(layer.update_ratio) if layer.update_ratio else None
     ),
 }
+
+
+def _tagged(snapshot: Snapshot) -> Iterator[tuple[str, Histogram]]:
+    for layer in snapshot.layers:
+        if layer.signal:
+            yield f"signal/{layer.name}", layer.signal
+        for name, grad in layer.grads.items():
+            yield f"grad/{name}", grad
 
 
 def _write_curves(events: EventFile, curves: dict[str, list[float | None]]) -> None:

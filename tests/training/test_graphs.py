@@ -11,7 +11,7 @@ from manual_bp.stacks import RECIPES, Stack
 from manual_bp.training import graphs
 from manual_bp.training.data import load
 from manual_bp.training.step import Plan, Step
-from manual_bp.watcher import cpu_binning
+from manual_bp.watcher import cpu
 
 
 class TapeGraph(TorchDispatchMode):
@@ -49,7 +49,7 @@ def capturing_device(device, monkeypatch):
         monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
         monkeypatch.setattr(graphs, "_side_stream", nullcontext)
         monkeypatch.setattr(graphs, "_waits_forbidden", nullcontext)
-        monkeypatch.setattr(cpu_binning, "applies", lambda rows: False)
+        monkeypatch.setattr(cpu, "is_plain", lambda tensor: False)
     return torch.device(device)
 
 

@@ -12,6 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import manual_bp
+from manual_bp.watcher import cpu
 from tests.watcher.models import batch, mlp, train
 
 
@@ -50,9 +51,11 @@ def spoilt_on_one_process(step):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
+    cpu.load_kernels_if_due(torch.empty(2**23))
     jobs = {
         "ddp": (DistributedDataParallel(model()), my_rows, 2),
         "fsdp": (sharded(model()), my_rows, 2),
+        "fsdp-float32": (sharded(model().float()), lambda step: my_rows(step).float(), 1),
         "lopsided": (DistributedDataParallel(Lopsided(), find_unused_parameters=True), my_rows, 2),
         "nan": (sharded(model()), spoilt_on_one_process, 100),
     }

@@ -51,6 +51,13 @@ def test_one_process_writes_what_a_single_process_would(runs, engine):
     assert ratios[0] == pytest.approx(ratios[1])
 
 
+def test_the_kernels_add_up_the_shards_too(runs):
+    found, expected = (profile(runs / run)["layers"] for run in ("fsdp-float32", "alone"))
+    for layer, alone in zip(found, expected, strict=True):
+        assert layer["grad"] == pytest.approx(alone["grad"], rel=1e-4)
+        assert layer["update_ratio"] == pytest.approx(alone["update_ratio"], rel=1e-3)
+
+
 def test_a_layer_used_by_one_process_hangs_nothing(runs):
     assert logged_steps(runs / "lopsided", "grad/extra.weight") == [0, 2, 4]
 

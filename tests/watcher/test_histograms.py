@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -12,6 +12,8 @@ import manual_bp
 from manual_bp.watcher.capture import Capture
 from tests.boards import read_events
 from tests.watcher.models import batch, counts, grads, layers, loss_of, mlp, true_counts
+
+pytestmark = pytest.mark.usefixtures("either_way")
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -67,6 +69,9 @@ def test_every_octave_and_its_edges(dtype, device, tmp_path):
     assert edges[0] == pytest.approx(math.log10(info.tiny * info.eps))
 
 
+@settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors]
+)
 @given(st.lists(st.floats(width=32), min_size=1, max_size=40))
 def test_any_float32_values(tmp_path_factory, values):
     values = torch.tensor(values)

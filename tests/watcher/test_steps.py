@@ -240,7 +240,8 @@ def test_update_ratio(watch, device):
 
 
 @pytest.mark.parametrize(
-    ("width", "weight", "update"), [(4096, 0.1, 0.01), (4, 1e-20, 1e-21), (4, 1.0, 1e23)]
+    ("width", "weight", "update"),
+    [(4096, 0.1, 0.01), (4, 1e-20, 1e-21), (4, 1e-30, 1e-31), (4, 1.0, 1e23)],
 )
 def test_update_ratio_of_unusual_sizes(watch, width, weight, update):
     model = nn.Linear(width, width, bias=False)

@@ -1,0 +1,72 @@
+"""The CPU's kernels measure what torch's operators do, and load only for a run that gains."""
+
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+from tests.watcher.models import layers, train
+
+
+@pytest.mark.parametrize("rows", [5, 5000])
+@pytest.mark.parametrize("extreme", [-70.0, 1e30, -math.inf, math.nan])
+@pytest.mark.parametrize("call", [0, 1])
+def test_the_peak_of_a_layer_that_is_called_twice(watch, rows, extreme, call):
+    model = nn.PReLU(init=1.0)
+    watcher = watch(model)
+    inputs = [torch.randn(rows, 16), torch.randn(16, 3).T]
+    inputs[call][-1, -1] = extreme
+    sum(model(x).sum() for x in inputs).backward()
+    assert watcher.snapshot().layers[0].output_peak == pytest.approx(abs(extreme), nan_ok=True)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("activation", "middle"), [(nn.Tanh(), 0), (nn.Sigmoid(), 0.5)])
+def test_saturation_and_updates_in_any_layout(watch, layout, activation, middle):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), activation, nn.Conv2d(8, 2, 1))
+    model.to(memory_format=layout)
+    model[0].bias.data = torch.linspace(-6, 6, 8)
+    x = torch.randn(4, 3, 9, 7).to(memory_format=layout)
+    distances = (model[:2](x) - middle).abs().mean(0) / (1 - middle)
+    before = model[0].weight.detach().clone()
+
+    watcher = watch(model)
+    train(model, 1, torch.optim.Adam(model.parameters()), lambda _: x)
+
+    layer, ratio = layers(watcher)["0"], (model[0].weight - before).norm() / before.norm()
+    assert 0 < layer.saturated_units < 1
+    assert layer.saturated_units == pytest.approx((distances > 0.95).float().mean().item())
+    assert layer.update_ratio == pytest.approx(ratio.item(), rel=1e-5)
+
+
+GROWING_RUN = """
+import sys, manual_bp
+from tests.watcher.models import batch, counts, grads, mlp, train, true_counts
+
+if sys.argv[2] == "broken":
+    sys.modules["numba"] = None
+model = mlp(4, width=256)
+watcher = manual_bp.watch(model, sys.argv[1], every=1)
+for steps, rows in (5, 8), (1, 10_000), (1, 8):
+    train(model, steps, inputs=lambda step: batch(step, rows, 256))
+    assert counts(grads(watcher)["0.weight"]) == true_counts(model[0].weight.grad)
+    assert [layer.signal.size for layer in watcher.snapshot().layers] == [rows * 256] * 4
+    print("manual_bp.watcher.cpu_kernels" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("numba", "loaded"), [("whole", "False True True"), ("broken", "False False False")]
+)
+def test_the_kernels_take_over_in_the_middle_of_a_step(tmp_path, numba, loaded):
+    run = subprocess.run(
+        [sys.executable, "-c", GROWING_RUN, tmp_path, numba],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert run.stdout.split() == loaded.split(), run.stderr
