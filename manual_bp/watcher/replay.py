@@ -3,7 +3,7 @@
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -54,6 +54,7 @@ class LastCall:
             torch.enable_grad(),
             torch.autocast(device, precision, enabled=precision is not None),
             torch.compiler.set_stance("force_eager"),
+            sharding.Alone() if sharding.is_distributed() else nullcontext(),
         ):
             torch.func.functional_call(model, buffers, args, kwargs)
 
@@ -73,8 +74,7 @@ class LastCall:
     def _remember(self, model: nn.Module, args: tuple, kwargs: dict) -> None:
         if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_transformed():
             return
-        # In a repeated forward, one process on its own could wait for the others for ever.
-        if sharding.is_distributed() or (self._call and self._is_spoilt()):
+        if not sharding.holds_the_whole_model() or (self._call and self._is_spoilt()):
             return
         device = "cuda" if torch.cuda.is_initialized() else "cpu"
         precision = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None

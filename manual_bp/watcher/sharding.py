@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._python_dispatch import TorchDispatchMode
 
 T = TypeVar("T")
 
@@ -17,6 +19,11 @@ def is_distributed() -> bool:
 def is_writer() -> bool:
     # torchrun sets RANK, which also serves before the process group exists.
     return dist.get_rank() == 0 if is_distributed() else os.environ.get("RANK", "0") == "0"
+
+
+def holds_the_whole_model() -> bool:
+    """Call during the model's forward. FSDP and its like borrow parameters from the others."""
+    return not is_distributed() or DistributedDataParallel._get_active_ddp_module() is not None
 
 
 def is_sharded(tensor: Tensor) -> bool:
@@ -45,3 +52,14 @@ def any_process(flag: bool, device: torch.device) -> bool:
     votes = torch.tensor(int(flag), device=device)
     dist.all_reduce(votes)
     return bool(votes)
+
+
+class Alone(TorchDispatchMode):
+    """Raises where this process would wait for the others, which may never come."""
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if "c10d" in operator.namespace:
+            raise RuntimeError(f"{operator} needs the other processes")
+        return operator(*args, **kwargs or {})

@@ -102,12 +102,21 @@ def _first_non_finite(snapshot: Snapshot) -> tuple[str | None, str] | None:
     evidence = f"{first_seen}, going backward, at {last.name}."
     if last is not trend.signals(snapshot)[-1][0]:
         return last.name, evidence
+    if last.signal and len(spoilt) > 1 and _signals_are_finite(spoilt):
+        return None, (
+            f"{first_seen}, in the parameters' gradients but in no signal. "
+            "It came from another process's batch, a penalty on the weights, or clipping."
+        )
     if last.signal and last.output_peak is not None:
         return last.name, f"{evidence} That is the last layer, so look at the loss too."
     return None, (
         f"{first_seen}. It came from the loss or from a forward that was not seen: "
         "every=1 on the uncompiled model shows which."
     )
+
+
+def _signals_are_finite(layers: list[Layer]) -> bool:
+    return all(layer.signal.finite for layer in layers if layer.signal)
 
 
 def _notes(layers: list[Layer]) -> tuple[str, ...]:

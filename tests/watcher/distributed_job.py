@@ -45,8 +45,16 @@ def my_rows(step):
     return rows(step).chunk(2)[dist.get_rank()]
 
 
-def spoilt_on_one_process(step):
-    return my_rows(step) * (math.nan if step == 3 and dist.get_rank() else 1)
+def spoilt_on(rank):
+    return lambda step: my_rows(step) * (math.nan if (step, dist.get_rank()) == (3, rank) else 1)
+
+
+class Synchronised(nn.Module):
+    """Its forward talks to the other process, as a SyncBatchNorm's does."""
+
+    def forward(self, x):
+        dist.all_reduce(torch.ones(1))
+        return x
 
 
 if __name__ == "__main__":
@@ -57,10 +65,16 @@ if __name__ == "__main__":
         "fsdp": (sharded(model()), my_rows, 2),
         "fsdp-float32": (sharded(model().float()), lambda step: my_rows(step).float(), 1),
         "lopsided": (DistributedDataParallel(Lopsided(), find_unused_parameters=True), my_rows, 2),
-        "nan": (sharded(model()), spoilt_on_one_process, 100),
+        "nan": (sharded(model()), spoilt_on(1), 100),
+        "nan-here": (DistributedDataParallel(model()), spoilt_on(0), 100),
+        "nan-there": (DistributedDataParallel(model()), spoilt_on(1), 1),
     }
     for name, (wrapped, inputs, every) in jobs.items():
         with manual_bp.watch(wrapped, Path(sys.argv[1], name), every=every):
             train(wrapped, 5, inputs=inputs)
+    talking = DistributedDataParallel(model().append(Synchronised()))
+    if dist.get_rank() == 0:
+        manual_bp.watch(talking, Path(sys.argv[1], "one-watches"), every=100)
+    train(talking, 5, inputs=spoilt_on(0))
     dist.barrier()
     dist.destroy_process_group()

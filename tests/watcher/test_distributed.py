@@ -62,6 +62,17 @@ def test_a_layer_used_by_one_process_hangs_nothing(runs):
     assert logged_steps(runs / "lopsided", "grad/extra.weight") == [0, 2, 4]
 
 
-def test_a_nan_on_one_process_is_logged_by_all(runs):
-    verdict = profile(runs / "nan")["verdict"]
-    assert (verdict["kind"], verdict["step"]) == ("non-finite", 3)
+@pytest.mark.parametrize(
+    ("run", "layer", "origin"),
+    [
+        ("nan", None, "a forward that was not seen"),
+        ("nan-here", "0", "going forward"),
+        ("nan-there", None, "another process's batch"),
+        ("one-watches", "0", "going forward"),
+    ],
+)
+def test_a_nan_on_one_process_is_logged_and_hangs_nothing(runs, run, layer, origin):
+    verdict = profile(runs / run)["verdict"]
+    assert (verdict["kind"], verdict["layer"]) == ("non-finite", layer)
+    assert "first seen at step 3" in verdict["evidence"]
+    assert origin in verdict["evidence"]
