@@ -31,12 +31,18 @@ def stack(depth: int, width: int, batch: int = 128) -> Example:
     return nn.Sequential(*layers), torch.randn(batch, width)
 
 
+def sigmoid_stack() -> Example:
+    """Its signal passes through the subnormals, and then is zero."""
+    layers = (layer for _ in range(100) for layer in (nn.Linear(128, 128), nn.Sigmoid()))
+    return nn.Sequential(*layers), torch.randn(128, 128)
+
+
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         return (x + super().forward(x)).relu()
 
 
-def resnet() -> Example:
+def resnet(batch: int = 8) -> Example:
     def conv(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)]
 
@@ -46,14 +52,14 @@ def resnet() -> Example:
         layers += [Residual(*conv(width, width), nn.ReLU(), *conv(width, width)) for _ in range(3)]
         inputs = width
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
-    return nn.Sequential(*layers, *head), torch.randn(8, 3, 32, 32)
+    return nn.Sequential(*layers, *head), torch.randn(batch, 3, 32, 32)
 
 
-def transformer() -> Example:
-    layer = nn.TransformerEncoderLayer(128, 4, 512, 0.0, batch_first=True, norm_first=True)
-    body = nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
-    model = nn.Sequential(nn.Embedding(256, 128), body, nn.Linear(128, 256))
-    return model, torch.randint(256, (4, 64))
+def transformer(blocks: int = 6, width: int = 128, words: int = 256) -> Example:
+    layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, batch_first=True, norm_first=True)
+    body = nn.TransformerEncoder(layer, blocks, enable_nested_tensor=False)
+    model = nn.Sequential(nn.Embedding(words, width), body, nn.Linear(width, words))
+    return model, torch.randint(words, (4, 64))
 
 
 MODELS: dict[str, Callable[[], Example]] = {
@@ -61,6 +67,9 @@ MODELS: dict[str, Callable[[], Example]] = {
     "1000x64x128": partial(stack, 1000, 64),
     "resnet": resnet,
     "transformer": transformer,
+    "sigmoid": sigmoid_stack,
+    "resnet-batch-64": partial(resnet, 64),
+    "wide-transformer": partial(transformer, 3, 512, 8000),
 }
 
 
@@ -95,7 +104,10 @@ class Job:
 
 
 def added_by_a_logged_step(job: Job, folder: Path, pairs: int = 15) -> float:
-    """Steps are logged and not logged in turn, so that noise falls on both alike."""
+    """Steps are logged and not logged in turn, so that noise falls on both alike.
+
+    The median leaves out the loading of the CPU's kernels, which `schedule` includes.
+    """
     with manual_bp.watch(job.model, folder, every=2):
         job.step()
         return statistics.median(-seconds(job.step) + seconds(job.step) for _ in range(pairs))

@@ -15,9 +15,9 @@ from manual_bp.watcher.compiled import never_compiled
 
 _engine: Any = torch.autograd.Variable._execution_engine
 
-# A hook that was removed still costs its parameter a microsecond in every later pass. So while an
-# optimiser may yet turn up, only this many parameters get one.
-_SAMPLE = 64
+# A hook that was removed still costs its parameter two microseconds in every later pass. So while
+# an optimiser may yet turn up, only this many parameters get one. The signals announce passes too.
+_SAMPLE = 8
 
 
 class Passes:
