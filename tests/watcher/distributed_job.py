@@ -1,6 +1,7 @@
 """Run by torchrun on two CPU processes: each takes half of every batch."""
 
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -78,3 +79,5 @@ if __name__ == "__main__":
     train(talking, 5, inputs=spoilt_on(0))
     dist.barrier()
     dist.destroy_process_group()
+    # Gloo's threads now and then abort a process while Python shuts down, watched or not.
+    os._exit(0)
