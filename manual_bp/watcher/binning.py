@@ -51,7 +51,6 @@ def bin_magnitudes(rows: Tensor) -> Tensor:
 
 def bin_with_a_kernel(stacked: Tensor, rows: int) -> Tensor | None:
     """The same table for as many equal parts of `stacked`, or None if no kernel can make it."""
-    cpu.load_kernels_if_due(stacked)
     if kernels := cpu.kernels_for(stacked):
         table = np.zeros((rows, kernels.COLUMNS))
         kernels.bin_rows(cpu.as_array(stacked.contiguous()).reshape(rows, -1), table)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack
 
-# Numba takes half a second to load. A small run is over sooner with torch's operators alone.
+# Numba takes half a second to load, and two more when it first compiles the kernels. A small run
+# is over sooner with torch's operators alone.
 _VALUES_BEFORE_LOADING = 2**23
 
 _values_seen = 0

@@ -8,9 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
 from torch.utils.hooks import RemovableHandle
 
 from manual_bp.watcher import compiled
+
+_SELECTIVE_CHECKPOINTING = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
 
 
 class ForwardHook:
@@ -46,6 +50,10 @@ class ForwardHook:
             return None
         if torch.compiler.is_compiling():
             return compiled.tapped(module, output)
+        if isinstance(_get_current_dispatch_mode(), _SELECTIVE_CHECKPOINTING):
+            # It pairs the operators of a forward with those of its repeat. Ours are no part of it.
+            with _pop_mode_temporarily():
+                return self._hook(module, args, output)
         return None if is_transformed() else self._on_output(module, args, output)
 
 

@@ -96,6 +96,7 @@ class Tally:
         if self._signed:
             for some, rows in pieces(names, stacked):
                 self._binned.signed_tables.append(Table(some, binning.bin_signed(rows), floor))
+        cpu.load_kernels_if_due(stacked)
         if (lines := binning.bin_with_a_kernel(stacked, len(names))) is not None:
             self._binned.tables.append(Table(names, lines, floor))
         else:

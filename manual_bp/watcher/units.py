@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from manual_bp.watcher import cpu
@@ -25,8 +26,13 @@ class Saturation:
     def add(self, layer: str, y: Any) -> None:
         """`y` is whatever was passed on after the layer. Autograd knows what made it."""
         activation = type(getattr(y, "grad_fn", None)).__name__.partition("Backward")[0].lower()
-        if activation not in RANGES or y.is_nested or y.dim() < 2 or not y.numel():
+        if activation not in RANGES or y.is_nested or y.layout is not torch.strided:
             return
+        if y.dim() < 2 or not y.numel():
+            return
+        # The latest call counts.
+        self._shares.pop(layer, None)
+        self._distances.pop(layer, None)
         if (kernels := cpu.kernels_for(y)) and y.is_contiguous():
             rows, (middle, reach) = cpu.as_array(y).reshape(y.shape[0], -1), RANGES[activation]
             self._shares[layer] = kernels.share_of_far_columns(rows, middle, _SATURATED * reach)

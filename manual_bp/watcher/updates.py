@@ -56,7 +56,8 @@ class _Copy:
         self._before = cpu.as_array(weight).flatten()
 
     def norms(self) -> Norms:
-        after = cpu.as_array(self._weight).ravel()
+        # The optimiser may have put a tensor of another kind in its place.
+        after = cpu.as_array(self._weight.to("cpu", torch.float32)).ravel()
         weight, update = self._kernels.norm_and_distance(self._before, after)
         yield self._name, weight, update
 

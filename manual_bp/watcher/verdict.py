@@ -102,10 +102,10 @@ def _first_non_finite(snapshot: Snapshot) -> tuple[str | None, str] | None:
     evidence = f"{first_seen}, going backward, at {last.name}."
     if last is not trend.signals(snapshot)[-1][0]:
         return last.name, evidence
-    if last.signal and len(spoilt) > 1 and _signals_are_finite(spoilt):
+    if len(spoilt) > 1 and all(map(_has_nan_but_a_finite_signal, spoilt)):
         return None, (
             f"{first_seen}, in the parameters' gradients but in no signal. "
-            "It came from another process's batch, a penalty on the weights, or clipping."
+            "Look at another process's batch, a penalty on the weights, or clipping."
         )
     if last.signal and last.output_peak is not None:
         return last.name, f"{evidence} That is the last layer, so look at the loss too."
@@ -115,8 +115,10 @@ def _first_non_finite(snapshot: Snapshot) -> tuple[str | None, str] | None:
     )
 
 
-def _signals_are_finite(layers: list[Layer]) -> bool:
-    return all(layer.signal.finite for layer in layers if layer.signal)
+def _has_nan_but_a_finite_signal(layer: Layer) -> bool:
+    # A sum over the batch that overflows gives inf, and is the layer's own doing.
+    has_nan = any(grad.nans for grad in layer.grads.values())
+    return has_nan and layer.signal is not None and layer.signal.finite
 
 
 def _notes(layers: list[Layer]) -> tuple[str, ...]:

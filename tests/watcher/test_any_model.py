@@ -6,12 +6,14 @@ import io
 import pickle
 import tracemalloc
 import weakref
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.modules import module as module_hooks
 from torch.optim import optimizer as optimiser_hooks
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import manual_bp
 from tests.boards import logged_steps, read_events
@@ -303,3 +305,28 @@ def test_bad_models_and_an_early_question(watch):
         watch(torch.sin)
     with pytest.raises(RuntimeError, match="no step has been logged"):
         watch(mlp()).verdict()
+
+
+def test_selective_checkpointing_changes_nothing(watch):
+    def forward(x):
+        return model(x).abs().mean(0).exp()
+
+    # The watcher calls abs and mean too, and must not be mistaken for the model.
+    saved = [torch.ops.aten.addmm.default, torch.ops.aten.abs.default, torch.ops.aten.mean.dim]
+    contexts = partial(create_selective_checkpoint_contexts, saved)
+    model = mlp()
+    expected = torch.autograd.grad(forward(batch()).sum(), model.parameters())
+    watcher = watch(model)
+    checkpoint(forward, batch(), use_reentrant=False, context_fn=contexts).sum().backward()
+    assert all(map(torch.equal, (p.grad for p in model.parameters()), expected))
+    assert [layer.signal.size for layer in watcher.snapshot().layers] == [8 * 16] * 3
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_activation(watch):
+    model = nn.Sequential(nn.Linear(16, 4), nn.Identity())
+    watcher = watch(model)
+    h = model[0](batch())
+    model[1](h.to_sparse_csr().tanh())
+    h.sum().backward()
+    assert watcher.snapshot().layers[0].saturated_units is None

@@ -70,3 +70,25 @@ def test_the_kernels_take_over_in_the_middle_of_a_step(tmp_path, numba, loaded):
         text=True,
     )
     assert run.stdout.split() == loaded.split(), run.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_an_optimiser_that_changes_a_weights_dtype(watch, dtype):
+    class Doubling(torch.optim.SGD):
+        def step(self):
+            model.weight.data = 2 * model.weight.data.to(dtype)
+
+    model = nn.Linear(16, 2)
+    nn.init.ones_(model.weight)
+    watcher = watch(model)
+    train(model, 1, Doubling(model.parameters()))
+    assert watcher.snapshot().layers[0].update_ratio == pytest.approx(1)
+
+
+@pytest.mark.parametrize("sizes", [(100, 0), (0, 100)])
+def test_the_saturation_of_the_latest_call_counts(watch, sizes):
+    model = nn.Sequential(nn.PReLU(), nn.Tanh(), nn.Identity())
+    watcher = watch(model)
+    inputs = torch.full((4, 8), float(sizes[0])).T, torch.full((8, 4), float(sizes[1]))
+    sum(model(x).sum() for x in inputs).backward()
+    assert watcher.snapshot().layers[0].saturated_units == bool(sizes[1])

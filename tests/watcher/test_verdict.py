@@ -192,6 +192,14 @@ def test_a_nan_in_an_earlier_micro_batch_is_traced_if_it_was_seen(watch, calls_t
     assert (verdict.kind, verdict.step, verdict.layer) == ("non-finite", 2, layer)
 
 
+def test_gradients_that_overflow_in_their_sum_over_the_batch_name_a_layer(watch):
+    model = mlp(2, nn.Identity).half()
+    watcher = watch(model)
+    model(torch.full((8192, 16), 30.0).half()).float().sum().backward()
+    assert all(layer.signal.finite for layer in layers(watcher).values())
+    assert (watcher.verdict().kind, watcher.verdict().layer) == ("non-finite", "2")
+
+
 def test_a_nan_that_was_not_trained_on_is_not_blamed(watch):
     model = mlp()
     watcher = watch(model, every=1000)
