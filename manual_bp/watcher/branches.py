@@ -5,7 +5,7 @@ layer nothing is measured, so an adapter that starts at zero would look just lik
 autograd graph shows the skip.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from torch import nn
 from torch.autograd.graph import Node
@@ -14,11 +14,27 @@ from torch.autograd.graph import Node
 LONGEST_BRANCH = 12
 
 
-def bypassed_layers(outputs: dict[str, Node], later: Iterable[Node]) -> list[str]:
-    """Of the first layers' `outputs`, those before a sum that the first layer is one side of."""
-    if not outputs:
-        return []
-    first = next(iter(outputs.values()))
+class Branches:
+    """Searches a step's graph only if it differs from the one before."""
+
+    def __init__(self) -> None:
+        self._outline: tuple = ()
+        self._bypassed: list[str] = []
+
+    def bypassed(self, outputs: dict[str, Node], later: Collection[Node]) -> list[str]:
+        """Of the first layers' `outputs`, those before a sum that the first is one side of."""
+        if not outputs:
+            return []
+        first = next(iter(outputs.values()))
+        # Autograd numbers its nodes, so a sum that comes or goes moves all the later ones.
+        start = first._sequence_nr()
+        outline = *outputs, *((type(node), node._sequence_nr() - start) for node in later)
+        if outline != self._outline:
+            self._outline, self._bypassed = outline, _search(first, outputs, later)
+        return list(self._bypassed)
+
+
+def _search(first: Node, outputs: dict[str, Node], later: Iterable[Node]) -> list[str]:
     inputs = _inputs_since(first, later)
     reached, branch_ends = {first}, []
     for node in sorted(inputs, key=lambda node: node._sequence_nr()):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from manual_bp.watcher import compiled, sharding
+from manual_bp.watcher.branches import Branches
 from manual_bp.watcher.collected import Collected
 from manual_bp.watcher.entries import GradScale, gather_entries
 from manual_bp.watcher.hooks import ForwardHook
@@ -26,6 +27,7 @@ class Capture:
         self.after_compiled_call: Callable[[nn.Module], None] = lambda _: None
         self._signed = signed
         self._hook = ForwardHook(self._add_output)
+        self._branches = Branches()
         self._places: dict[int, int] = {}  # by module id, in the latest forward that was seen
         self._reached_by: dict[str, int]  # the id of the pass, by layer
         self._forget()
@@ -74,7 +76,7 @@ class Capture:
             grads=grads.take(),
             peaks=[*trace.peaks.readings(), *trace.stacked_peaks],
             saturated=[*trace.saturation.readings(), *trace.stacked_saturated],
-            bypassed=trace.bypassed(),
+            bypassed=trace.bypassed(self._branches),
         )
 
     def _owners_in_order(self) -> list[Owner]:

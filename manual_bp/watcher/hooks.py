@@ -14,8 +14,6 @@ from torch.utils.hooks import RemovableHandle
 
 from manual_bp.watcher import compiled
 
-_SELECTIVE_CHECKPOINTING = (_CachingTorchDispatchMode, _CachedTorchDispatchMode)
-
 
 class ForwardHook:
     """Calls `on_output` after every module's forward, while it is on.
@@ -50,7 +48,7 @@ class ForwardHook:
             return None
         if torch.compiler.is_compiling():
             return compiled.tapped(module, output)
-        if isinstance(_get_current_dispatch_mode(), _SELECTIVE_CHECKPOINTING):
+        if torch._C._len_torch_dispatch_stack() and _is_checkpointing_selectively():
             # It pairs the operators of a forward with those of its repeat. Ours are no part of it.
             with _pop_mode_temporarily():
                 return self._hook(module, args, output)
@@ -60,6 +58,11 @@ class ForwardHook:
 def is_transformed() -> bool:
     """Under vmap, torch.func or a TorchScript trace, tensors are not what they seem."""
     return torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+
+
+def _is_checkpointing_selectively() -> bool:
+    modes = _CachingTorchDispatchMode, _CachedTorchDispatchMode
+    return isinstance(_get_current_dispatch_mode(), modes)
 
 
 def float_tensors(output: Any) -> list[Tensor]:

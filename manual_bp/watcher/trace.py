@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 
 from manual_bp.watcher import compiled, units
-from manual_bp.watcher.branches import LONGEST_BRANCH, bypassed_layers
+from manual_bp.watcher.branches import LONGEST_BRANCH, Branches
 from manual_bp.watcher.hooks import float_tensors, hookable
 from manual_bp.watcher.modules import Modules, Owner, Selection
 
@@ -36,8 +36,8 @@ class Trace:
     def order(self) -> list[int]:
         return list(self._ran or dict.fromkeys(reversed(self._reached)))
 
-    def bypassed(self) -> list[str]:
-        return bypassed_layers(self._first_outputs, self._early_nodes.values())
+    def bypassed(self, branches: Branches) -> list[str]:
+        return branches.bypassed(self._first_outputs, self._early_nodes.values())
 
     def add_output(self, module: nn.Module, args: tuple, output: Any) -> None:
         key = id(module)

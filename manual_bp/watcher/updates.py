@@ -56,8 +56,9 @@ class _Copy:
         self._before = cpu.as_array(weight).flatten()
 
     def norms(self) -> Norms:
-        # The optimiser may have put a tensor of another kind in its place.
-        after = cpu.as_array(self._weight.to("cpu", torch.float32)).ravel()
+        if not cpu.is_plain(self._weight):  # the optimiser has put another kind in its place
+            self._weight = self._weight.to("cpu", torch.float32)
+        after = cpu.as_array(self._weight).ravel()
         weight, update = self._kernels.norm_and_distance(self._before, after)
         yield self._name, weight, update
 

@@ -264,6 +264,16 @@ def test_a_bias_under_autocast_is_no_skip(watch):
     assert not watcher.snapshot().bypassed
 
 
+def test_a_skip_that_comes_and_goes(watch):
+    first = Block(nn.Sequential(nn.Linear(16, 16), zeroed(nn.Linear(16, 16))))
+    model = nn.Sequential(first, nn.Linear(16, 2))
+    watcher = watch(model, every=1)
+    for has_skip in True, True, False, True:
+        model.zero_grad()
+        model[1](first(batch()) if has_skip else first.branch(batch())).sum().backward()
+        assert watcher.verdict().kind == ("healthy" if has_skip else "dead")
+
+
 def test_a_cut_before_residual_blocks_is_dead(verdict_of):
     model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), Block(mlp(2)), nn.Linear(16, 2))
     model[0].bias.data.fill_(-100)
