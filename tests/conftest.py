@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ def pytest_runtest_setup(item):
 def cpu_kernels():
     """As in any long run. They would otherwise take over in the middle of some test."""
     cpu.load_kernels_if_due(torch.empty(2**23))
-    assert cpu.kernels_for(torch.empty(1))
+    # A GPU machine may lack Numba, and can still run its tests.
+    assert cpu.kernels_for(torch.empty(1)) or not find_spec("numba")
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,8 @@ def either_way(request, monkeypatch):
     """The CPU's kernels measure a long run, and torch's operators a short one."""
     if request.param == "operators":
         monkeypatch.setattr(cpu, "_kernels", None)
+    else:
+        pytest.importorskip("numba")
 
 
 @pytest.fixture

@@ -63,6 +63,7 @@ for steps, rows in (5, 8), (1, 10_000), (1, 8):
     ("numba", "loaded"), [("whole", "False True True"), ("broken", "False False False")]
 )
 def test_the_kernels_take_over_in_the_middle_of_a_step(tmp_path, numba, loaded):
+    pytest.importorskip("numba")
     run = subprocess.run(
         [sys.executable, "-c", GROWING_RUN, tmp_path, numba],
         cwd=Path(__file__).parents[2],
